@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flux_topo.encode.labelling import FULL_LANES_UP_TO
-from flux_topo.encode.lanes import layout_of
+from flux_topo.encode.lanes import is_lane, layout_of
 from flux_topo.model.resources import ResourceSet
 
 CLUSTER = "/cluster0"
@@ -21,13 +21,19 @@ _NODE_FILTERS = "node:core,node:gpu"
 
 def fluxion_config(resources: ResourceSet) -> dict[str, Any]:
     """The tables of Flux's config that the graph of `resources` needs."""
+    if layout_of(resources).types:
+        return lane_config(len(resources.hosts))
+    # The stock filters less the one that leaks. It speeds up a large cluster of whole nodes,
+    # where it cannot overflow.
     small = len(resources.hosts) <= FULL_LANES_UP_TO
-    if not layout_of(resources).types:
-        # The stock filters less the one that leaks. It speeds up a large cluster of whole nodes,
-        # where it cannot overflow.
-        return _tables("ALL:core") if resources.labels and small else {}
+    return _tables("ALL:core") if resources.labels and small else {}
+
+
+def lane_config(hosts: int) -> dict[str, Any]:
+    """The same for a graph with lanes, of so many hosts."""
     # With a filter on nodes, Fluxion's default policy tries the emptiest node first, which scatters
     # small jobs. Without one it fills nodes in order, but has to look inside each full one.
+    small = hosts <= FULL_LANES_UP_TO
     return _tables(_CLUSTER_FILTERS if small else f"{_CLUSTER_FILTERS},{_NODE_FILTERS}")
 
 
@@ -38,4 +44,4 @@ def _tables(filters: str) -> dict[str, Any]:
 
 def filters_allow_lanes(prune_filters: str) -> bool:
     anchors = {entry.partition(":")[0].strip() for entry in prune_filters.split(",")}
-    return not any(a == "ALL" or a == "numanode" or a.startswith("lane") for a in anchors)
+    return not any(anchor == "ALL" or is_lane(anchor) for anchor in anchors)

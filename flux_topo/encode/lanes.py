@@ -54,6 +54,10 @@ def layout_of(resources: ResourceSet) -> Layout:
     return _layout(tuple(sorted(resources.kinds)))
 
 
+def is_lane(vertex_type: str) -> bool:
+    return vertex_type == DOMAIN or vertex_type.startswith("lane-")
+
+
 def has_own_nic(node: NodeClass, gpu: ClassGpu) -> bool:
     return any(nic.fast and nic.domain == gpu.domain for nic in node.nics)
 
