@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from flux_topo.cli.manual import shared_files
-from flux_topo.instance.install import Installation, Step, private_folder
-from flux_topo.instance.places import Places
+from flux_topo.deploy.install import Installation, Step, private_folder
+from flux_topo.deploy.places import Places
 
 
 def location_options(function: Callable[..., None]) -> Callable[..., None]:

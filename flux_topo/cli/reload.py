@@ -8,13 +8,13 @@ import click
 
 from flux_topo.cli.diff import change_lines
 from flux_topo.cli.progress import counter
+from flux_topo.deploy.reload import Endangered, reload
+from flux_topo.deploy.risks import Risk
+from flux_topo.deploy.target import Current, Selection, with_topology, without_graph
 from flux_topo.encode.diff import Description, differences, read_description
 from flux_topo.encode.lanes import layout_of
 from flux_topo.instance.broker import Broker
-from flux_topo.instance.reload import Endangered, reload
-from flux_topo.instance.risks import Risk
 from flux_topo.instance.survey import grouped
-from flux_topo.instance.target import Current, Selection, with_topology, without_graph
 from flux_topo.model import hostlist
 from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import load_settings

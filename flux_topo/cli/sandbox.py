@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import click
 
+from flux_topo.deploy.sandbox import run_sandbox
 from flux_topo.discover import discover_xml_text, read_node
 from flux_topo.encode.cluster import new_cluster
 from flux_topo.encode.inventory import read_inventory
 from flux_topo.errors import InputError
 from flux_topo.files import MAX_LARGE_FILE, display_name, read_json, read_text
-from flux_topo.instance.sandbox import run_sandbox
 from flux_topo.model.hostlist import MAX_HOSTS
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.model.resources import ResourceSet

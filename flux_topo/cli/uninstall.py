@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from flux_topo.cli.install import location_options, places_of, print_steps
-from flux_topo.instance.install import Installation
+from flux_topo.deploy.install import Installation
 
 
 @click.command()

@@ -1,1 +1,1 @@
-"""Talk to, start and seed Flux instances."""
+"""Talk to a running Flux instance, and what runs inside one: seeding and the frobnicator."""

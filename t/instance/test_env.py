@@ -9,7 +9,7 @@ from support.runtimes import environment
 
 from flux_topo.cli.commands import group
 from flux_topo.cli.manual import man_page, shared_files
-from flux_topo.instance.environment import plugin_environment
+from flux_topo.deploy.environment import plugin_environment
 
 TOPO = shutil.which("flux-topo")
 

@@ -11,9 +11,9 @@ from support.instance import started
 from support.site import NVIDIA, child, installed_environment, lane_of, run_job, site
 
 from flux_topo.bundled import ETC
-from flux_topo.instance import stubs
-from flux_topo.instance.doctor import check_host
-from flux_topo.instance.places import Places
+from flux_topo.deploy import stubs
+from flux_topo.deploy.doctor import check_host
+from flux_topo.deploy.places import Places
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -25,9 +25,9 @@ from support.site import (
     site,
 )
 
+from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover import discover_xml
 from flux_topo.instance.broker import Broker
-from flux_topo.instance.environment import plugin_environment
 from flux_topo.instance.scheduler import release_leaks
 from flux_topo.model.record import record_to_json
 

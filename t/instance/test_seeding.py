@@ -21,9 +21,9 @@ from support.site import (
     site,
 )
 
+from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover import discover_xml
 from flux_topo.instance.allocation import Part, classes_of
-from flux_topo.instance.environment import plugin_environment
 from flux_topo.model.nodeclass import classify
 from flux_topo.model.resources import Host, ResourceSet
 

@@ -5,8 +5,8 @@ import json
 import shlex
 from pathlib import Path
 
+from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover import discover_xml
-from flux_topo.instance.environment import plugin_environment
 from flux_topo.verify.devtree import write_device_tree
 from support import runtimes
 from support.instance import started

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from flux_topo.deploy.stubs import NOTICE
 from flux_topo.encode.labelling import with_classes
 from flux_topo.errors import InputError
 from flux_topo.files import MAX_LARGE_FILE, read_json, read_text
 from flux_topo.instance.configure import topo_config
-from flux_topo.instance.stubs import NOTICE
 from flux_topo.model import hostlist
 from flux_topo.model.nodeclass import Domain, NodeClass
 from flux_topo.model.resources import Host, ResourceSet

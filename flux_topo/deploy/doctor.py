@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flux_topo.bundled import ETC
+from flux_topo.deploy.places import Places
+from flux_topo.deploy.siteconfig import config_file
+from flux_topo.deploy.stubs import leads_to
 from flux_topo.errors import TopoError
 from flux_topo.instance import versions
 from flux_topo.instance.broker import run_flux
-from flux_topo.instance.places import Places
-from flux_topo.instance.siteconfig import config_file
-from flux_topo.instance.stubs import leads_to
 from flux_topo.settings import find_settings, load_settings
 
 TURN_ON = 'flux-topo install, or without root: eval "$(flux-topo env)"'

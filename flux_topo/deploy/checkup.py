@@ -6,13 +6,13 @@ import errno
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
+from flux_topo.deploy.doctor import Finding
 from flux_topo.encode.fluxion import CLUSTER, LAYOUT_PROPERTY, filters_allow_lanes
 from flux_topo.encode.lanes import layout_of
 from flux_topo.errors import FluxError, TopoError
 from flux_topo.instance import jobid, scheduler
 from flux_topo.instance.broker import Broker, RpcError
 from flux_topo.instance.configure import frobnicators, is_rewrite
-from flux_topo.instance.doctor import Finding
 from flux_topo.instance.ingest import why_no_lanes
 from flux_topo.instance.survey import Progress, grouped, lacking, survey
 from flux_topo.verify import check_node

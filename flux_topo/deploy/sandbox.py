@@ -12,13 +12,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover.here import host_name
 from flux_topo.discover.hwloc_xml import normalize
 from flux_topo.encode.output import write_resources
 from flux_topo.errors import FluxError
 from flux_topo.instance.broker import run_flux
 from flux_topo.instance.configure import topo_config
-from flux_topo.instance.environment import plugin_environment
 from flux_topo.model import hostlist
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.resources import ResourceSet

@@ -10,15 +10,15 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from flux_topo.deploy.places import installed_rewrite
+from flux_topo.deploy.risks import Risk, Risks
+from flux_topo.deploy.stores import Store
+from flux_topo.deploy.target import Current
 from flux_topo.errors import FluxError, TopoError
 from flux_topo.instance import scheduler
 from flux_topo.instance.configure import frobnicators, topo_config, without_rewrite
 from flux_topo.instance.ingest import pause_rewrite
-from flux_topo.instance.places import installed_rewrite
-from flux_topo.instance.risks import Risk, Risks
-from flux_topo.instance.stores import Store
 from flux_topo.instance.survey import lacking
-from flux_topo.instance.target import Current
 from flux_topo.model.resources import ResourceSet
 
 _POLL = 0.5

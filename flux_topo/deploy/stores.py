@@ -10,12 +10,12 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
+from flux_topo.deploy.target import Current
 from flux_topo.encode.lanes import layout_of
 from flux_topo.encode.writer import write_graph
 from flux_topo.errors import TopoError
 from flux_topo.files import atomic_output
 from flux_topo.instance import rfile, scheduler
-from flux_topo.instance.target import Current
 from flux_topo.model.resources import ResourceSet
 
 _Writer = Callable[[IO[str]], object]

@@ -1,0 +1,1 @@
+"""Turn flux-topo on, for a host, a shell or a running instance, and check that it works."""
