@@ -53,6 +53,6 @@ def class_graph(record: NodeRecord, *, domain: str = "numa") -> nx.DiGraph[Any]:
 
 def validate_file(path: StrPath) -> list[str]:
     """What is wrong with a node record, a graph or an R, each with its place. Empty when valid."""
-    from flux_topo.encode import validate
+    from flux_topo.validate import document
 
-    return list(validate.validate_file(path).problems)
+    return list(document.validate_file(path).problems)

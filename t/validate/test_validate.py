@@ -13,10 +13,10 @@ from support.machines import FIXTURES, SAMPLE
 
 from flux_topo.bundled import SCHEMAS
 from flux_topo.discover import discover_xml
-from flux_topo.encode.validate import validate_text
-from flux_topo.encode.validate_stream import parse_in_batches
 from flux_topo.errors import InputError
 from flux_topo.model.record import record_from_json, record_to_json
+from flux_topo.validate.document import validate_text
+from flux_topo.validate.stream import parse_in_batches
 
 SMALL = FIXTURES / "gpuless-domains.xml"
 

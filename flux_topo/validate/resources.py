@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator
 from flux_topo.encode.blueprint import NODE, Blueprint, Vertex, blueprint_of
 from flux_topo.encode.fluxion import LAYOUT_PROPERTY
 from flux_topo.encode.lanes import Layout, layout_of
-from flux_topo.encode.validate_graph import LEAVES, Graph, Part
 from flux_topo.errors import InputError
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import is_label
 from flux_topo.model.node import PciAddress
 from flux_topo.model.resources import Host, Kind, ResourceSet
+from flux_topo.validate.graph import LEAVES, Graph, Part
 
 
 def resources_of(graph: Graph) -> ResourceSet:

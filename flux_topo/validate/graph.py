@@ -10,9 +10,9 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
-from flux_topo.encode.validate_tables import NO_RANK, Shape, Tables
 from flux_topo.errors import InputError
 from flux_topo.model.node import PciAddress
+from flux_topo.validate.tables import NO_RANK, Shape, Tables
 
 LEAVES = ("core", "gpu")
 _NODES = ("node", "storage_node")
