@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from flux_topo.deploy.stubs import NOTICE
-from flux_topo.encode.labelling import with_classes
+from flux_topo.encode.fluxion import lane_config
 from flux_topo.errors import InputError
 from flux_topo.files import MAX_LARGE_FILE, read_json, read_text
-from flux_topo.instance.configure import topo_config
+from flux_topo.instance.configure import merged_config
 from flux_topo.model import hostlist
-from flux_topo.model.nodeclass import Domain, NodeClass
-from flux_topo.model.resources import Host, ResourceSet
+from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import parse_toml
 
 _HEAD = f"""\
@@ -30,7 +29,8 @@ def config_file(path: Path, rewrite: Path, root: Path) -> str:
     later = _merged([other for other in others if other.name > path.name])
     whole = _updated(site, later)
     try:
-        ours = _changes(whole, topo_config(whole, _like_the_site(whole, root), rewrite))
+        fluxion = lane_config(_host_count(whole, root))
+        ours = _changes(whole, merged_config(whole, fluxion, rewrite))
     except (AttributeError, TypeError, KeyError):
         raise InputError(f"{path.parent}: Flux would not accept this config") from None
     if _updated(ours, later) != _updated(later, ours):
@@ -76,16 +76,10 @@ def _tables(table: Mapping[str, Any], name: tuple[str, ...]) -> list[str]:
     return lines
 
 
-def _like_the_site(config: Mapping[str, Any], root: Path) -> ResourceSet:
-    """An R with a graph and as many hosts as the site has, on which Fluxion's settings depend.
-
-    The site's own R has no graph yet, as a rule.
-    """
+def _host_count(config: Mapping[str, Any], root: Path) -> int:
     listed = (entry["host"] for entry in config.get("bootstrap", {}).get("hosts", ()))
     count = len(hostlist.parse(",".join(listed)))
     path = root / config.get("resource", {}).get("path", "").lstrip("/")
     if not count and path.is_file():
-        count = len(ResourceSet.from_json(read_json(path, MAX_LARGE_FILE), str(path)).hosts)
-    hosts = dict.fromkeys(range(count or 1), Host("node", (0,), ()))
-    node = NodeClass("numa", ((0,),), (Domain((0,), (0,), 0),), (), ())
-    return with_classes(ResourceSet(hosts), {0: node})
+        return len(ResourceSet.from_json(read_json(path, MAX_LARGE_FILE), str(path)).hosts)
+    return count

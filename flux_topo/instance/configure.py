@@ -20,12 +20,19 @@ _STOCK_FROBNICATORS = ("defaults", "constraints")
 def topo_config(
     config: Mapping[str, Any], resources: ResourceSet, rewrite: StrPath | None = None
 ) -> dict[str, Any]:
-    """A copy of `config` for an instance that runs the graph of `resources`.
+    """A copy of `config` for an instance that runs the graph of `resources`."""
+    return merged_config(config, fluxion_config(resources), rewrite)
+
+
+def merged_config(
+    config: Mapping[str, Any], fluxion: Mapping[str, Any], rewrite: StrPath | None
+) -> dict[str, Any]:
+    """A copy of `config` with the `fluxion` tables, where its own will not do.
 
     Our frobnicator comes last: `rewrite`, else the one already named, else this copy's.
     """
     merged = copy.deepcopy(dict(config))
-    for name, table in fluxion_config(resources).items():
+    for name, table in fluxion.items():
         own = merged.get(name, {})
         if not filters_allow_lanes(own.get("prune-filters", "")):
             del own["prune-filters"]

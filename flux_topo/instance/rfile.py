@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
+from flux_topo.encode.lanes import is_lane
 from flux_topo.encode.writer import write_r
 from flux_topo.instance.allocation import Grant
 from flux_topo.instance.broker import Broker
@@ -40,7 +41,7 @@ def foreign_types(document: Mapping[str, Any]) -> list[str]:
     """The types in the graph of an R, such as ssd, that our graph in its place would lose."""
     vertices = document.get("scheduling", {}).get("graph", {}).get("nodes", ())
     types = {vertex["metadata"]["type"] for vertex in vertices} - _PLAIN_TYPES
-    return sorted(name for name in types if name != "numanode" and not name.startswith("lane"))
+    return sorted(name for name in types if not is_lane(name))
 
 
 def write_for_fluxion(resources: ResourceSet, grant: Grant | None, stream: IO[str]) -> None:
