@@ -15,6 +15,7 @@ from flux_topo.files import StrPath
 from flux_topo.model.node import GpuIdentity, PciAddress
 
 _KFD_NODES = "sys/class/kfd/kfd/topology/nodes"
+_NVIDIA_GPUS = "proc/driver/nvidia/gpus"
 
 
 class FoundGpu(NamedTuple):
@@ -100,6 +101,8 @@ def _is_orphan(root: str, device: Device, in_kfd: set[tuple[int, ...]] | None) -
     if device.vendor_id == products.AMD:
         return in_kfd is not None and device.pci[:3] not in in_kfd
     if device.vendor_id == products.NVIDIA:
-        listed = sysfs.entries(root, "proc/driver/nvidia/gpus")
-        return bool(listed) and str(device.pci) not in listed
+        text = sysfs.read(root, _NVIDIA_GPUS, str(device.pci), "information")
+        if text is None:
+            return bool(sysfs.entries(root, _NVIDIA_GPUS))
+        return re.search(r"(GPU Excluded|Blacklisted):\s*Yes", text) is not None
     return False

@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from shell import jobs
@@ -158,6 +160,17 @@ def test_another_binder_is_held_to_the_grant(flux, tmp_path, order):
     _, stderr = jobs.run(flux, "-n2", "-g1", env=env, status=1)
     assert "another plugin gave it 0000:85:00.0#0" in stderr
     assert jobs.reached(flux, env=env) == [[]]
+
+
+def test_a_task_that_mpibind_gives_no_mask_sees_only_the_grant(flux, tmp_path):
+    # The plugin knows mpibind by its file's name, so any harmless library can stand for it.
+    library = re.search(r"/\S*/libm[.-]\S*", Path("/proc/self/maps").read_text())[0]
+    shutil.copy(library, tmp_path / "mpibind.so")
+    shell = jobs.shell_under(tmp_path, f"LD_PRELOAD={tmp_path}/mpibind.so")
+    request = "-g1", shell, "-o", "gpu-affinity=off"
+    [env], _ = jobs.run(flux, *request)
+    assert runtimes.reached(env, jobs.root(flux)) == [env["FLUX_TOPO_PCI"]]
+    assert len(jobs.reached(flux, *request, "-o", "mpibind=off")[0]) == 16
 
 
 class TestChildThatWasNotSeeded:

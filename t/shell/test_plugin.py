@@ -7,7 +7,7 @@ from shell.plain import PLUGIN, VERSIONS, needs_lua, start
 from support import captures, runtimes
 from support.captures import ids
 from support.machines import Domain, amd, infiniband, machine_xml, nvidia
-from verify.vectors import BUS, KFD, NVIDIA, at, contain, node, plug, remove, unplug, write
+from verify.vectors import BUS, KFD, NVIDIA, at, contain, exclude, node, plug, remove, unplug, write
 
 from flux_topo.discover import discover_xml_text
 from flux_topo.model.label import Label
@@ -219,6 +219,12 @@ def test_a_lost_gpu_that_kfd_still_lists_shifts_no_mask(site, tmp_path):
     unplug("85")(tmp_path)
     job = start(node_class, tmp_path, gpus=[1, 9], settings=site('shell.verify = "warn"'))
     assert reached(job, tmp_path) == [[at("05") + "#1"]]
+
+
+def test_a_gpu_that_the_driver_excludes_shifts_no_mask(tmp_path):
+    node_class = node("sample", tmp_path)
+    exclude("18")(tmp_path)
+    assert reached(start(node_class, tmp_path, gpus=[4]), tmp_path) == [[at("9a")]]
 
 
 class TestUnchecked:

@@ -29,7 +29,8 @@ def cuda(env, root):
     for path in sorted(root.glob("proc/driver/nvidia/gpus/*/information")):
         facts = dict(re.findall(r"^([^:\n]+):\s*(.*)$", path.read_text(), re.MULTILINE))
         minor, address = facts["Device Minor"], path.parent.name
-        if _is_on_bus(root, address) and (root / f"dev/nvidia{minor}").exists():
+        opens = (root / f"dev/nvidia{minor}").exists() and facts.get("GPU Excluded") != "Yes"
+        if opens and _is_on_bus(root, address):
             mig = root.glob(f"proc/driver/nvidia/capabilities/gpu{minor}/mig/gi*/ci*")
             instances = sorted((int(ci.parent.name[2:]), int(ci.name[2:])) for ci in mig)
             gpus.append((address, facts["GPU UUID"], instances))

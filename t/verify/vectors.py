@@ -1,5 +1,6 @@
 """Damaged nodes, and what both the Python and the Lua must say of each."""
 
+import re
 import shutil
 from functools import cache
 from pathlib import Path
@@ -91,6 +92,16 @@ def contain(*allowed):
     return change
 
 
+def exclude(bus):
+    """What NVreg_ExcludedGpus does. The GPU keeps its proc files and its device node."""
+
+    def change(root):
+        path = root / NVIDIA / "gpus" / at(bus) / "information"
+        path.write_text(re.sub(r"(GPU Excluded:\s*)No", r"\1Yes", path.read_text()))
+
+    return change
+
+
 def _for_a_guest(root):
     plug("01", "18", uevent="DRIVER=vfio-pci\n")(root)
     (root / BUS / at("01") / "driver").symlink_to("../../../bus/pci/drivers/vfio-pci")
@@ -170,6 +181,13 @@ VECTORS = {
     "dropped by NVIDIA's driver": Vector(
         "sample",
         remove(f"{NVIDIA}/gpus/{at('3a')}"),
+        "fail",
+        "GPU 2: expected 0000:3a:00.0, found it on the bus but not in its driver",
+        1,
+    ),
+    "excluded from NVIDIA's driver": Vector(
+        "sample",
+        exclude("3a"),
         "fail",
         "GPU 2: expected 0000:3a:00.0, found it on the bus but not in its driver",
         1,

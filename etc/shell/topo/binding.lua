@@ -71,7 +71,7 @@ function binding.bind(job, view, found, settings, voice)
     function topo.start_task()
         local its = tasks[task.info.localid + 1]
         if watch then
-            watch()
+            watch(its.masks)
         else
             environment.apply(task, environment.MASKS, its.masks)
         end

@@ -26,19 +26,21 @@ local function is_mpibind_active()
     return maps:find("/mpibind[^/\n]*%.so") and not tostring(shell.options.mpibind):find("off")
 end
 
--- Makes the check to run as each task is set up.
+-- Makes the check to run as each task is set up. That takes the masks of the job's grant.
 return function(job, view, found, settings, voice)
     local mpibind, granted, told = is_mpibind_active(), {}, false
     for _, gpu in ipairs(view.gpus) do
         granted[gpu.name] = true
     end
-    return function()
-        local rewritten = mpibind
+    return function(masks)
+        local rewritten, is_masked = mpibind, false
         for _, name in ipairs(environment.MASKS) do
             rewritten = rewritten or task.getenv(name) ~= shell.getenv(name)
+            is_masked = is_masked or task.getenv(name)
         end
-        if rewritten and #job.gpus == 0 then
-            environment.apply(task, environment.MASKS, environment.NONE)
+        -- mpibind sets no mask when it finds no GPU beside the task's cores, which would show all.
+        if rewritten and (#job.gpus == 0 or not is_masked) then
+            environment.apply(task, environment.MASKS, masks)
         elseif rewritten and settings.verify() ~= "off" then
             for _, unit in ipairs(named_units(found)) do
                 if not granted[unit.name] and not told then

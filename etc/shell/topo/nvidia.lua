@@ -12,6 +12,10 @@ return function(root, cards)
     local loaded, sure, any_open = listed > 0, listed == #cards, false
     for _, card in ipairs(cards) do
         local text = system.read(root .. NVIDIA .. "/gpus/" .. card.pci .. "/information")
+        -- An excluded GPU keeps its files and its device node, but CUDA does not count it.
+        if text and (text:find("GPU Excluded:%s*Yes") or text:find("Blacklisted:%s*Yes")) then
+            text = nil
+        end
         local minor = text and text:match("Device Minor:%s*(%d+)")
         -- The driver shows question marks for a GPU that it has not started, or could not.
         card.uuid = text and text:match("GPU UUID:%s*(GPU%-[%x-]*[1-9a-fA-F][%x-]*)")
