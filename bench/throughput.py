@@ -5,6 +5,8 @@ from __future__ import annotations
 import statistics
 import time
 
+from support.jobs import lane_in
+
 from bench.instances import OURS, STOCK, instance_of
 from bench.report import Row
 
@@ -27,7 +29,7 @@ def run() -> list[Row]:
                 jobids = jobs.call("submit", held * (JOBS // len(held)))
                 found.append(JOBS / (time.perf_counter() - start))
                 assert all(isinstance(jobid, int) for jobid in jobids)
-        assert "lane" in ours.jobspec(ours.submit(g=1))["attributes"]["system"]["topo"]
+        assert lane_in(ours.jobspec(ours.submit(g=1)))
     rate, peer_rate = map(statistics.median, rates)
     peer_name = "default frobnicators"
     return [

@@ -14,10 +14,11 @@ from flux_topo.deploy.places import installed_rewrite
 from flux_topo.deploy.risks import Risk, Risks
 from flux_topo.deploy.stores import Store
 from flux_topo.deploy.target import Current
-from flux_topo.errors import FluxError, TopoError
+from flux_topo.errors import TopoError
 from flux_topo.instance import scheduler
+from flux_topo.instance.broker import Broker
 from flux_topo.instance.configure import frobnicators, topo_config, without_rewrite
-from flux_topo.instance.ingest import pause_rewrite
+from flux_topo.instance.holds import pause_rewrite
 from flux_topo.instance.survey import lacking
 from flux_topo.model.resources import ResourceSet
 
@@ -57,9 +58,11 @@ def reload(
     broker = current.broker
     if broker.attribute("rank") != "0":
         raise TopoError("this runs on rank 0: flux exec -r 0 flux topo reload")
+    config = _next_config(current, resources)
+    if not resources.labels and (resources, config) == (current.resources, current.config):
+        return Outcome([], [])  # Nothing of ours is here, and stock Fluxion leaks when it reloads.
     store = Store(current, resources)
     risks = Risks(broker, current.resources, resources)
-    config = _next_config(current, resources)
     if not force:
         if lost := store.lost_types():
             raise TopoError(f"the graph has {', '.join(lost)}, which ours would lose; or --force")
@@ -69,7 +72,7 @@ def reload(
         return Outcome(risks.now(), [*store.files.values()])
     if not (force or wait) and (found := risks.now()):
         raise Endangered(found)
-    with _alone(current), contextlib.ExitStack() as pauses:
+    with _alone(broker), contextlib.ExitStack() as pauses:
         renew = 0.0
         while True:
             if time.monotonic() >= renew:
@@ -77,6 +80,7 @@ def reload(
                 renew = time.monotonic() + _RENEW_PAUSE
             found = risks.now()
             if force or not found:
+                _require_unchanged(current)
                 found = _swap(current, store, config, list if force else risks.now) or found
                 if force or not found:
                     return Outcome(found, [*store.files.values()])
@@ -97,6 +101,13 @@ def _next_config(current: Current, resources: ResourceSet) -> dict[str, Any]:
     return config
 
 
+def _require_unchanged(current: Current) -> None:
+    """We load copies of both, which would undo a new config or time limit, or another reload."""
+    broker = current.broker
+    if broker.resources() != current.resources or broker.rpc("config.get") != current.config:
+        raise TopoError("R or the config has changed since this reload began: run it again")
+
+
 def _swap(
     current: Current, store: Store, config: dict[str, Any], check: Callable[[], list[Risk]]
 ) -> list[Risk]:
@@ -115,26 +126,20 @@ def _swap(
             scheduler.unload(broker, modules)
             broker.rpc("config.load", current.config, rank=0)
 
-        try:
-            with store.replaced(undo):
-                broker.rpc("config.load", config, rank=0)
-                scheduler.load(broker, modules)
-        except TopoError as error:
-            raise FluxError(f"{error}; the instance has its old R again") from None
+        with store.replaced(undo):
+            broker.rpc("config.load", config, rank=0)
+            scheduler.load(broker, modules)
     return []
 
 
 @contextlib.contextmanager
-def _alone(current: Current) -> Iterator[None]:
-    broker = current.broker
+def _alone(broker: Broker) -> Iterator[None]:
     descriptor = os.open(broker.attribute("rundir") or "", os.O_RDONLY)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise TopoError("another reload of this instance is under way") from None
-        if broker.resources().kinds != current.resources.kinds:
-            raise TopoError("R changed while this reload was being prepared; run it again")
         yield
     finally:
         os.close(descriptor)

@@ -8,6 +8,7 @@ from flux_topo.encode.labelling import FULL_LANES_UP_TO
 from flux_topo.encode.lanes import is_lane, layout_of
 from flux_topo.model.resources import ResourceSet
 
+RESOURCE, FEASIBILITY = "sched-fluxion-resource", "sched-fluxion-feasibility"
 CLUSTER = "/cluster0"
 #: On the cluster vertex: the digest of the layout, by which the rewrite knows the graph.
 LAYOUT_PROPERTY = "topo-layout"
@@ -38,8 +39,7 @@ def lane_config(hosts: int) -> dict[str, Any]:
 
 
 def _tables(filters: str) -> dict[str, Any]:
-    modules = "sched-fluxion-resource", "sched-fluxion-feasibility"
-    return {module: {"prune-filters": filters} for module in modules}
+    return {module: {"prune-filters": filters} for module in (RESOURCE, FEASIBILITY)}
 
 
 def filters_allow_lanes(prune_filters: str) -> bool:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import json
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from flux_topo.errors import NeverFits
@@ -12,7 +11,7 @@ from flux_topo.explain.snapshot import NO_REWRITE, Snapshot
 from flux_topo.rewrite.constraints import matching
 from flux_topo.rewrite.jobspec import apply_plan
 from flux_topo.rewrite.planner import plan
-from flux_topo.rewrite.request import Request, Shape
+from flux_topo.rewrite.request import Request, Shape, results_of, shape_of, without_lane
 
 
 class Demand(NamedTuple):
@@ -29,10 +28,9 @@ class Demand(NamedTuple):
 def submitted(jobspec: Mapping[str, Any], snapshot: Snapshot) -> Demand | None:
     """The demand in a jobspec of the job manager's. None when its form is beyond us."""
     system = jobspec["attributes"].get("system", {})
-    results = system.get("topo", {})
-    resources = copy.deepcopy(jobspec["resources"])
-    lane = _take_out_lane(resources, {*snapshot.layout.types, results.get("lane")})
-    shape = Request.from_jobspec({"resources": resources, "attributes": {}}).shape
+    results = results_of(jobspec)
+    lane, resources = without_lane(jobspec)
+    shape = shape_of(resources)
     if shape is None:
         return None
     ranks = matching(system.get("constraints", {}), snapshot.cluster.resources)
@@ -63,17 +61,6 @@ def planned_or_none(request: Request, snapshot: Snapshot) -> Demand | None:
         return planned(request, snapshot)
     except NeverFits:
         return None
-
-
-def _take_out_lane(resources: list[Any], types: Container[str]) -> str | None:
-    slot = resources[0]
-    if slot["type"] == "node" and slot.get("with"):
-        slot = slot["with"][0]
-    inside = slot.get("with", [])
-    if len(inside) != 1 or inside[0]["type"] not in types or inside[0]["count"] != 1:
-        return None
-    slot["with"] = inside[0].get("with", [])
-    return str(inside[0]["type"])
 
 
 def _jobspec(shape: Shape, constraints: Mapping[str, Any]) -> dict[str, Any]:

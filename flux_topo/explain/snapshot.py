@@ -12,7 +12,7 @@ from flux_topo.encode.lanes import Layout, layout_of
 from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, read_json
 from flux_topo.instance.broker import Broker, RpcError
 from flux_topo.instance.configure import frobnicators, is_rewrite
-from flux_topo.instance.ingest import read_cluster
+from flux_topo.instance.view import read_cluster
 from flux_topo.model import idset
 from flux_topo.model.resources import Kind, ResourceSet
 from flux_topo.rewrite.cluster import Cluster

@@ -21,7 +21,7 @@ from flux_topo.explain.snapshot import live_snapshot
 from flux_topo.instance import jobid
 from flux_topo.instance.broker import Broker, RpcError, run_flux
 from flux_topo.model.resources import ResourceSet
-from flux_topo.rewrite.request import Request
+from flux_topo.rewrite.request import Request, results_of
 from flux_topo.settings import Settings
 
 _USUAL_ID = re.compile(r"[1-9][0-9]{0,18}|[fƒ][1-9A-HJ-NP-Za-km-z]{1,11}")
@@ -58,7 +58,7 @@ def why(broker: Broker, job: int, settings: Settings) -> Answer:
     listing = _listing(broker, job)
     jobspec = _jobspec(broker, job)
     request = Request.from_jobspec(jobspec) if jobspec else None
-    results = jobspec["attributes"].get("system", {}).get("topo", {}) if jobspec else {}
+    results = results_of(jobspec) if jobspec else {}
     answer = Answer(
         "not-now",
         options_of(request) if request and request.shape else None,

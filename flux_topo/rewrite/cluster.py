@@ -64,6 +64,12 @@ class Cluster:
         ranks = [rank for rank in hosts if hosts[rank].gpus and rank not in self.excluded]
         return frozenset(() if self.nested else ranks[: self.settings.placement.keep_nodes])
 
+    @cached_property
+    def spares_room(self) -> bool:
+        """Whether there is any node or domain that small jobs should stay off."""
+        nodes = filter(None, (kind.node_class for kind in self.resources.kinds))
+        return bool(self.held or self.kept) or any(gpu.kept for node in nodes for gpu in node.gpus)
+
     def policy_for(self, queue: str | None) -> str:
         own = self.settings.queues.get(queue or "")
         return (own and own.policy) or self.settings.placement.policy

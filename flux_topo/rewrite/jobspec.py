@@ -8,49 +8,49 @@ from typing import Any
 from flux_topo.model import idset
 from flux_topo.rewrite.forms import Form
 from flux_topo.rewrite.planner import Plan
-from flux_topo.rewrite.request import RESULTS, Request
+from flux_topo.rewrite.request import Request, results_of, without_lane
 
 
 def forget_plan(jobspec: dict[str, Any]) -> None:
     """Take the lane and our notes out of a jobspec that is submitted again. Edits to it stay."""
-    topo = jobspec["attributes"].get("system", {}).get("topo")
-    if not isinstance(topo, dict):
-        return
-    lane = topo.get("lane")
-    for key in RESULTS:
-        topo.pop(key, None)
-    vertices = list(jobspec["resources"])
-    for vertex in vertices:
-        below = vertex.get("with", [])
-        if vertex["type"] == "slot" and [child["type"] for child in below] == [lane]:
-            vertex["with"] = below[0]["with"]
-        vertices += below
+    results = results_of(jobspec)
+    if "placement" in results:
+        jobspec["resources"] = without_lane(jobspec)[1]
+    for key in results:
+        del jobspec["attributes"]["system"]["topo"][key]
 
 
 def apply_plan(jobspec: dict[str, Any], request: Request, plan: Plan) -> None:
-    """The scheduler and the job manager see the result. The shell reads the user's original."""
+    """The scheduler and the job manager see the result. The shell reads the user's original.
+
+    Fluxion parses the whole jobspec in every match, which is half of the time that one takes. So
+    we record only what cannot be read from the result.
+    """
     system = jobspec["attributes"].setdefault("system", {})
     shape, form = request.shape, plan.form
-    if not (plan.barred or "topo" in system or (shape and shape.gpus)):
-        return
-    resources, constraints = jobspec["resources"], json.loads(request.constraints)
-    topo = system.setdefault("topo", {})
-    topo["placement"] = plan.placement
-    topo["requested"] = {"resources": resources, "constraints": constraints}
+    results: dict[str, Any] = {}
+    if shape and form and (form.lane or plan.note or plan.placement != "plain"):
+        results["placement"] = plan.placement
     if plan.note:
-        topo["note"] = plan.note
+        results["note"] = plan.note
 
     if shape and form and form.lane:
-        topo["lane"] = form.lane
-        jobspec["resources"] = _resources(form, resources[0])
+        if form.shape != shape:
+            results["requested"] = {"resources": jobspec["resources"]}
+        jobspec["resources"] = _resources(form, jobspec["resources"][0])
         for task in jobspec["tasks"]:
             # flux-core takes the number of slots for that of tasks, unless it is given a total.
             if form.shape.total_slots != shape.total_slots and "per_slot" in task["count"]:
                 task["count"] = {"total": shape.total_slots * task["count"]["per_slot"]}
 
     if plan.barred:
+        constraints = json.loads(request.constraints)
+        results.setdefault("requested", {})["constraints"] = constraints
         bar = {"not": [{"ranks": [idset.encode(plan.barred)]}]}
         system["constraints"] = {"and": [constraints, bar]} if constraints else bar
+
+    if results:
+        system.setdefault("topo", {}).update(results)
 
 
 def _resources(form: Form, top: dict[str, Any]) -> list[Any]:

@@ -71,7 +71,7 @@ def plan(request: Request, cluster: Cluster) -> Plan:
 
     spared: frozenset[int] = frozenset()
     large = cluster.settings.placement.large_gpus
-    if not shape.exclusive and shape.total_slots * shape.gpus < large:
+    if cluster.spares_room and not shape.exclusive and shape.total_slots * shape.gpus < large:
         # Sparing never costs a job its place or its alignment.
         for ranks, small in (cluster.held | cluster.kept, True), (cluster.held, False):
             rest = _by_kind(eligible - ranks, cluster)
@@ -92,16 +92,16 @@ def plan(request: Request, cluster: Cluster) -> Plan:
 
 
 def _choose(search: Search, shape: Shape, policy: str, together: bool) -> _Choice | None:
-    if shape.exclusive and shape.gpus and (policy in STRICT_POLICIES or together):
+    strict = policy in STRICT_POLICIES or together
+    if shape.exclusive and shape.gpus and strict and search.layout.types:
         # The shell aligns the tasks of a whole node, provided that the node has room for that.
         shared = _choose(search, shape._replace(exclusive=False), policy, together)
-        if search.layout.types:
-            form = shared and search.plain(shape)
-            if not shared or not form:
-                return None
-            room = {kind: n for kind, n in form.room.items() if kind in shared.form.room}
-            form = form._replace(room=room, unfit=form.unfit | (form.room.keys() - room.keys()))
-            return _Choice(form, "plain") if form.fits(search.nodes) else None
+        form = shared and search.plain(shape)
+        if not shared or not form:
+            return None
+        room = {kind: n for kind, n in form.room.items() if kind in shared.form.room}
+        form = form._replace(room=room, unfit=form.unfit | (form.room.keys() - room.keys()))
+        return _Choice(form, "plain") if form.fits(search.nodes) else None
     if shape.exclusive or not shape.gpus:
         return _first((search.plain(shape), "plain"))
     if together:

@@ -6,13 +6,14 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from flux_topo.encode.lanes import is_lane
 from flux_topo.errors import InputError
 from flux_topo.settings import POLICIES
 
 #: What a user may put under attributes.system.topo.
 _OPTIONS = {"policy": str, "gpu": str, "together": bool, "nic": bool}
 #: What the rewrite adds there.
-RESULTS = ("lane", "placement", "note", "requested")
+RESULTS = ("placement", "note", "requested")
 
 
 class Shape(NamedTuple):
@@ -60,11 +61,13 @@ class Request(NamedTuple):
         """Reads the user's request from a rewritten jobspec too."""
         system = jobspec["attributes"].get("system", {})
         options = _options(system)
-        requested = _requested(system)
+        results = results_of(jobspec)
+        requested = results["requested"] if isinstance(results.get("requested"), dict) else {}
+        resources = without_lane(jobspec)[1] if "placement" in results else jobspec["resources"]
         shell = system.get("shell", {}).get("options", {}).get("topo")
-        constraints = (requested or system).get("constraints")
+        constraints = requested.get("constraints", system.get("constraints"))
         return cls(
-            _shape((requested or jobspec)["resources"]),
+            shape_of(requested.get("resources", resources)),
             json.dumps(constraints) if constraints else "{}",
             system.get("queue"),
             # The shell has to see the opt-in as well, and it sees only its own options.
@@ -73,10 +76,21 @@ class Request(NamedTuple):
         )
 
 
-def _requested(system: Mapping[str, Any]) -> dict[str, Any] | None:
-    topo = system.get("topo")
-    requested = topo.get("requested") if isinstance(topo, dict) else None
-    return requested if isinstance(requested, dict) and "resources" in requested else None
+def results_of(jobspec: Mapping[str, Any]) -> dict[str, Any]:
+    """What the rewrite wrote into `jobspec`. A lane is its work only if there is a placement."""
+    topo = jobspec["attributes"].get("system", {}).get("topo")
+    return {key: topo[key] for key in RESULTS if key in topo} if isinstance(topo, dict) else {}
+
+
+def without_lane(jobspec: Mapping[str, Any]) -> tuple[str | None, list[Any]]:
+    """The type of the lane that each slot takes, and the resources with that level left out."""
+    top, *others = jobspec["resources"]
+    slot = top["with"][0] if top["type"] == "node" and len(top.get("with", ())) == 1 else top
+    inside = slot.get("with", ())
+    if len(inside) != 1 or not is_lane(inside[0]["type"]) or inside[0]["count"] != 1:
+        return None, jobspec["resources"]
+    bare = {**slot, "with": inside[0].get("with", [])}
+    return inside[0]["type"], [bare if slot is top else {**top, "with": [bare]}, *others]
 
 
 def _options(system: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,7 +115,7 @@ def _options(system: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _shape(resources: Any) -> Shape | None:
+def shape_of(resources: Any) -> Shape | None:
     try:
         [slot] = resources
         nodes, exclusive = None, False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -106,6 +107,17 @@ def load_settings(path: StrPath | None = None) -> Settings:
         return build(Settings, document)
     except InputError as error:
         raise InputError(f"{os.fspath(path)}: {error}") from None
+
+
+def salvaged_settings() -> Settings:
+    """For a site's file with an error: the defaults, and any reservation that it may hold."""
+    try:
+        text = read_text(find_settings() or os.devnull, may_be_empty=True)
+    except InputError:
+        return Settings()
+    text = re.sub(r"#.*", "", text.lower())
+    names = re.findall(r"[a-z0-9]+(?:-[a-z0-9]+)+", text) if "reserv" in text else ()
+    return Settings(pools=dict.fromkeys(names, PoolSettings(reserved=True)))
 
 
 def parse_toml(text: str) -> dict[str, Any]:

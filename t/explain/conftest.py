@@ -9,7 +9,7 @@ import pytest
 from support.jobs import sandbox_jobs
 
 from flux_topo.instance.broker import Broker
-from flux_topo.instance.ingest import MAX_AGE
+from flux_topo.instance.holds import MAX_AGE
 from flux_topo.settings import load_settings
 
 

@@ -2,12 +2,15 @@
 
 import json
 import random
+import time
 
 import pytest
 from support.commands import topo
-from support.jobs import Refused, sandbox_jobs
+from support.jobs import Refused, lane_in, sandbox_jobs
 from support.oracle import SAMPLE, Machine, xml_of
 from support.workload import Workload
+
+from flux_topo.instance.holds import MAX_AGE
 
 pytestmark = pytest.mark.flux
 
@@ -16,7 +19,7 @@ FILTERS = "cluster:core,cluster:gpu,node:core,node:gpu"
 
 
 def lane(jobs, jobid):
-    return jobs.jobspec(jobid)["attributes"]["system"].get("topo", {}).get("lane")
+    return lane_in(jobs.jobspec(jobid))
 
 
 def test_job_size_limits_follow_the_users_request(cluster_of):
@@ -151,12 +154,33 @@ def test_a_typo_in_the_settings_stops_no_job(cluster_of, tmp_path):
     assert MACHINE.is_aligned(jobs.start(c=2, g=1), 2, 1)
 
 
-def test_a_typo_never_opens_a_reserved_pool(cluster_of, tmp_path):
+@pytest.mark.parametrize("typo", ["reserved = true\nshare = 2", "reserved = ture"])
+def test_a_typo_never_opens_a_reserved_pool(cluster_of, tmp_path, typo):
+    jobs = cluster_of("pascal-p100", SAMPLE)
+    assert list(jobs.start(n=2)) == [1]  # The frobnicator is running before the file changes.
+    jobs.clear()
+    (tmp_path / "topo.toml").write_text(f"[pools.nvidia-h100-80gb]\n{typo}")
+    time.sleep(MAX_AGE)
+    assert [list(jobs.start(g=gpus)) for gpus in (0, 1)] == [[0], [0]]
+    assert list(jobs.start(g=1, topo={"gpu": "nvidia-h100-80gb"})) == [1]
+
+
+def test_submissions_do_not_wait_for_a_busy_fluxion(cluster_of):
     jobs = cluster_of(SAMPLE)
-    (tmp_path / "topo.toml").write_text("[pools.nvidia-h100-80gb]\nreserved = true\nshare = 2")
-    assert jobs.start(n=2)
-    with pytest.raises(Refused, match=r"unknown key 'pools\.nvidia-h100-80gb\.share'"):
-        jobs.submit(g=1)
+    assert jobs.start(c=2, g=1)
+    jobs.call("occupy_fluxion")
+    time.sleep(MAX_AGE)
+    [jobid] = jobs.call("submit", [{"c": 2, "g": 1}])
+    assert jobs.call("fluxion_is_occupied")
+    assert lane(jobs, jobid)
+
+
+def test_a_lane_that_the_user_wrote_stays(cluster_of):
+    jobs = cluster_of(SAMPLE)
+    jobspec = jobs.call("jobspec", 1, 2, 1)
+    [slot] = jobspec["resources"]
+    slot["with"] = [{"type": "numanode", "count": 1, "with": slot["with"]}]
+    assert lane(jobs, jobs.submit(jobspec=jobspec)) == "numanode"
 
 
 def test_nodes_without_topology_take_gpu_jobs_too(tmp_path):

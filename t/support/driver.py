@@ -9,6 +9,7 @@ import flux
 import flux.job
 
 handle = flux.Flux()
+long_matches = []
 
 
 def jobspec(n=1, c=1, g=0, N=None, exclusive=False, run="1h", **attributes):
@@ -55,6 +56,21 @@ def match(jobspec, jobids):
                 raise
             grants.append(None)
     return time.perf_counter() - start, grants
+
+
+def occupy_fluxion():
+    """Fluxion takes seconds to parse a jobspec of megabytes, and answers nothing meanwhile."""
+    spec = json.dumps(jobspec(padding="x" * 5_000_000))
+    request = {"cmd": "satisfiability", "jobid": 0, "jobspec": spec}
+    long_matches.append(handle.rpc("sched-fluxion-resource.match", request))
+
+
+def fluxion_is_occupied():
+    try:
+        long_matches[-1].wait_for(0.01)
+    except TimeoutError:
+        return True
+    return False
 
 
 def wait(jobids, event):

@@ -37,6 +37,14 @@ def shares_of(r):
     }
 
 
+def lane_in(jobspec):
+    """The type of the level between the slot and its cores, or None."""
+    vertex = jobspec["resources"][0]
+    while vertex["type"] in ("node", "slot"):
+        vertex = vertex["with"][0]
+    return vertex["type"] if "with" in vertex else None
+
+
 class Jobs:
     def __init__(self, instance, process):
         self.instance = instance

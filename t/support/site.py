@@ -10,7 +10,7 @@ from flux_topo.discover import discover_xml
 from flux_topo.verify.devtree import write_device_tree
 from support import runtimes
 from support.instance import started
-from support.jobs import shares_of
+from support.jobs import lane_in, shares_of
 from support.oracle import xml_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -105,8 +105,7 @@ class Ran:
 
 
 def lane_of(instance, job):
-    spec = json.loads(instance.flux("job", "info", "--base", job, "jobspec"))
-    return spec["attributes"]["system"].get("topo", {}).get("lane")
+    return lane_in(json.loads(instance.flux("job", "info", "--base", job, "jobspec")))
 
 
 def hold(instance, *options):
