@@ -8,9 +8,11 @@ import subprocess
 import pytest
 from support.captures import ids, shared
 from support.commands import refusal, run, topo
-from support.machines import FIXTURES, GIB, SAMPLE, Domain, machine_xml
+from support.machines import FIXTURES, GIB, SAMPLE, Domain, Pci, machine_xml
 
-from flux_topo.discover import discover_xml
+from flux_topo.discover import discover_xml, discover_xml_text
+from flux_topo.model.nodeclass import pool_name
+from flux_topo.model.record import record_from_json
 from flux_topo.verify.devtree import write_device_tree
 
 KFD = "sys/class/kfd/kfd/topology"
@@ -132,6 +134,28 @@ def test_nvidia_proc_files_give_model_and_uuid(tree):
         text = f"Model: \t\t NVIDIA GeForce RTX 4090\nIRQ:   \t\t 77\nGPU UUID: \t {uuid}"
         tree.write(f"proc/driver/nvidia/gpus/0000:{bus}:00.0/information", text)
     assert tree.gpus("model", "uuid") == [("RTX 4090", "GPU-12345678-aaaa"), ("RTX 4090", None)]
+
+
+@pytest.mark.parametrize(
+    ("product", "name", "reported_gib", "pool"),
+    [
+        ("10de:20b3", "NVIDIA A100-SXM-64GB", 63.4, "nvidia-a100-64gb"),
+        ("10de:2337", "NVIDIA H100", 63.3, "nvidia-h100-64gb"),
+        ("10de:2236", "NVIDIA A10", 22.1, "nvidia-a10-24gb"),
+        ("1002:74a1", "gfx942:sramecc+:xnack-", 191.2, "amd-mi300x-192gb"),
+        ("8086:0bdb", "Intel(R) Data Center GPU Max 1100", 45.6, "intel-max-1100-48gb"),
+    ],
+)
+def test_a_known_card_has_one_pool_name_from_every_source(tree, product, name, reported_gib, pool):
+    infos = {"GPUModel": name, "OpenCLGlobalMemorySize": str(int(reported_gib * 2**20))}
+    nodes = []
+    for osdevs in [], [("opencl0d0", 5, infos)]:
+        device = Pci("0000:07:00.0", f"0302 [{product}]", osdevs)
+        nodes.append(discover_xml_text(machine_xml([[Domain(2, [device])]]), "made up"))
+    tree.pci("0000:07:00.0", product, mem_info_vram_total=int(reported_gib * GIB))
+    tree.write("proc/driver/nvidia/gpus/0000:07:00.0/information", f"Model: {name}")
+    nodes.append(record_from_json(record(tree.env), "live"))
+    assert [pool_name(gpu) for node in nodes for gpu in node.gpus] == [pool] * 3
 
 
 def test_mig_instances_count_without_nvml(tree):
