@@ -8,6 +8,7 @@ from dataclasses import asdict
 import click
 
 from flux_topo.explain.kubernetes import read_request
+from flux_topo.show.words import printable
 
 
 @click.command("request")
@@ -34,5 +35,5 @@ def command(file: str, part: str | None, as_json: bool) -> None:
         click.echo(json.dumps(report, indent=2))
         return
     for note in notes:
-        click.echo("flux-topo: " + "".join(c if c.isprintable() else "?" for c in note), err=True)
+        click.echo(printable(f"flux-topo: {note}"), err=True)
     click.echo(" ".join(request.options))

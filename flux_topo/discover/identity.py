@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 
+from flux_topo.discover import sysfs
 from flux_topo.files import StrPath
 
 _PRIME = 16777213
@@ -62,8 +63,4 @@ def _digest(key: str) -> str:
 
 
 def _read(folder: StrPath, name: str) -> str:
-    try:
-        with open(os.path.join(folder, name), "rb") as stream:
-            return os.fsdecode(stream.read().strip())
-    except OSError:
-        return ""
+    return sysfs.read(os.fspath(folder), name) or ""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from flux_topo.explain.answer import brief
 from flux_topo.explain.status import JOB_SIZES, DomainStatus, NodeStatus, PoolStatus, Starts, Status
 from flux_topo.model import hostlist
-from flux_topo.show.words import counted, printable
+from flux_topo.show.words import aligned, counted, printable
 
 #: Beyond this many nodes, a row is a pattern of use; beyond this many patterns, a free count.
 _MOST_ROWS = 32
@@ -38,7 +38,7 @@ def _pools(status: Status) -> list[str]:
         starts = map(_starts, pool.starts.values())
         rows.append([pool.name or "(no topology)", *counts, *starts, _pool_notes(pool, status)])
     how = "" if status.unaligned else " aligned"
-    lines = _columns(rows, right=range(1, 4 + len(JOB_SIZES)))
+    lines = aligned(rows, right=range(1, 4 + len(JOB_SIZES)))
     lines.append(f"(N-GPU: how many jobs of N GPUs have room to start{how} now; - never)")
     if any(s and s.at_most > s.jobs for pool in status.pools for s in pool.starts.values()):
         lines.append("(A range: only the instance owner can see whether jobs hold some lanes.)")
@@ -67,7 +67,7 @@ def _map_by_node(nodes: Sequence[NodeStatus]) -> list[str]:
         rows.append(
             [node.host, " ".join(_cells(node)), cores, ",".join(node.pools) * several, notes]
         )
-    return [*_columns(rows), f"({_LEGEND})"]
+    return [*aligned(rows), f"({_LEGEND})"]
 
 
 def _map_by_pattern(nodes: Sequence[NodeStatus]) -> list[str]:
@@ -80,7 +80,7 @@ def _map_by_pattern(nodes: Sequence[NodeStatus]) -> list[str]:
     for pools, pattern in sorted(groups, key=lambda key: (key[0], -_free(groups[key][0]), key[1])):
         group = groups[pools, pattern]
         rows.append([str(len(group)), pattern, pools * several, _hosts(group)])
-    return [*_columns(rows, right=[0]), f"({legend}--all maps every node)"]
+    return [*aligned(rows, right=[0]), f"({legend}--all maps every node)"]
 
 
 def _grouped(
@@ -140,16 +140,3 @@ def _held(nodes: Sequence[NodeStatus]) -> Iterator[str]:
 
 def _hosts(nodes: Iterable[NodeStatus]) -> str:
     return brief(hostlist.encode(node.host for node in nodes))
-
-
-def _columns(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
-    """Columns that are empty in every row are left out."""
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    return [
-        "  ".join(
-            cell.rjust(width) if i in right else cell.ljust(width)
-            for i, (cell, width) in enumerate(zip(row, widths))
-            if width
-        ).rstrip()
-        for row in rows
-    ]

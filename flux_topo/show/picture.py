@@ -35,6 +35,11 @@ class Box(NamedTuple):
     nics: tuple[Item, ...] = ()
     package: int | None = None
 
+    @property
+    def caption(self) -> str:
+        cores = f"cores {idset.encode(self.cores)}" if self.cores else "no cores"
+        return cores + (f" (CPUs {idset.encode(self.cpus)})" if self.cpus else "")
+
 
 class Picture(NamedTuple):
     hosts: str
@@ -81,10 +86,6 @@ def pictures_of_resources(resources: ResourceSet) -> list[Picture]:
     for kind, ranks in resources.kinds.items():
         hosts = [resources.hosts[rank].name for rank in ranks]
         if node := kind.node_class:
-            if set(kind.gpus) - set(node.gpu_by_id) or max(kind.cores, default=-1) >= len(
-                node.cpus
-            ):
-                raise InputError(f"{hosts[0]} has cores or GPUs that its class label lacks")
             pictures.append(_picture(hosts, node, kind.cores, kind.gpus, {}))
         else:
             pictures.append(_flat_picture(hosts, kind))

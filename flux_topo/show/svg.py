@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from html import escape
 from itertools import groupby
 
-from flux_topo.model import idset
 from flux_topo.show.picture import Box, Item, Picture
 
 _GAP = 10
@@ -101,9 +100,7 @@ def _box(box: Box, tile: int) -> _Shape:
     room = 2 * tile + 6
     shape = _Shape(room)
     shape.write(box.title, bold=True)
-    cores = f"cores {idset.encode(box.cores)}" if box.cores else "no cores"
-    cpus = f" (CPUs {idset.encode(box.cpus)})" if box.cpus else ""
-    for line in textwrap.wrap(cores + cpus, int(room / _GLYPH)):
+    for line in textwrap.wrap(box.caption, int(room / _GLYPH)):
         shape.write(line)
     shape.stack(_flowed([_core(core, (room - 7 * 2) // 8) for core in box.cores], room, 2), 6)
     shape.stack(_flowed([_item(item, "gpu", tile) for item in box.gpus], room, 6))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from flux_topo.model import idset
 from flux_topo.model.node import NodeRecord
-from flux_topo.show.words import counted, printable, size
+from flux_topo.show.words import aligned, counted, printable, size
 
 
 def record_table(record: NodeRecord) -> str:
@@ -19,9 +19,9 @@ def record_table(record: NodeRecord) -> str:
     )
     tables = [
         head + (f"\nnode id: {printable(record.node_id)}" if record.node_id else ""),
-        _aligned("NUMA PACKAGE L3 CORES CPUS MEMORY DISTANCES", _numa_rows(record)),
-        _aligned("GPU ADDRESS VENDOR MODEL MEMORY MODE NUMA CORES", _gpu_rows(record)),
-        _aligned("NIC ADDRESS FAST NUMA CORES", _nic_rows(record)),
+        _table("NUMA PACKAGE L3 CORES CPUS MEMORY DISTANCES", _numa_rows(record)),
+        _table("GPU ADDRESS VENDOR MODEL MEMORY MODE NUMA CORES", _gpu_rows(record)),
+        _table("NIC ADDRESS FAST NUMA CORES", _nic_rows(record)),
     ]
     return "\n\n".join(filter(None, tables))
 
@@ -58,10 +58,6 @@ def _nic_rows(record: NodeRecord) -> Iterator[list[str]]:
         yield [nic.name or "", str(nic.pci), "yes" if nic.fast else "no", *place]
 
 
-def _aligned(heading: str, rows: Iterable[Sequence[str]]) -> str:
+def _table(heading: str, rows: Iterable[Sequence[str]]) -> str:
     body = [[printable(cell) or "-" for cell in row] for row in rows]
-    if not body:
-        return ""
-    lines = [heading.split(), *body]
-    widths = [max(map(len, column)) for column in zip(*lines)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join(aligned([heading.split(), *body])) if body else ""

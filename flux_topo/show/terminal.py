@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 
-from flux_topo.model import idset
 from flux_topo.show.picture import Box, Picture
+from flux_topo.show.words import aligned
 
 _TO_ASCII = str.maketrans("┌┐└┘─│", "++++-|")
 
@@ -45,15 +45,9 @@ def _picture(picture: Picture, columns: int) -> Iterator[str]:
 
 
 def _bodies(boxes: Sequence[Box]) -> list[list[str]]:
-    items = [item for box in boxes for item in box.gpus + box.nics]
-    widths = [max(map(len, column)) for column in zip(*items)]
-    bodies = []
-    for box in boxes:
-        cores = f"cores {idset.encode(box.cores)}" if box.cores else "no cores"
-        lines = [cores + (f" (CPUs {idset.encode(box.cpus)})" if box.cpus else "")]
-        lines += ["  ".join(map(str.ljust, item, widths)).rstrip() for item in box.gpus + box.nics]
-        bodies.append(lines)
-    return bodies
+    # The columns line up across all boxes.
+    lines = iter(aligned([item for box in boxes for item in box.gpus + box.nics]))
+    return [[box.caption, *islice(lines, len(box.gpus + box.nics))] for box in boxes]
 
 
 def _frame(title: str, body: list[str], width: int, height: int) -> list[str]:

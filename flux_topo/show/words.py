@@ -1,6 +1,8 @@
-"""Counts, sizes and outside text, as they appear in a table or a picture."""
+"""Counts, sizes, columns and outside text, as they appear in a table or a picture."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 
 def counted(count: int, noun: str) -> str:
@@ -17,3 +19,16 @@ def size(count: int | None) -> str:
 def printable(text: str) -> str:
     """`text` without what would steer a terminal or break XML."""
     return "".join(c if c.isprintable() else "?" for c in text)
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
+    """A line for each row. Columns in `right` are flush right, and empty ones are left out."""
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return [
+        "  ".join(
+            cell.rjust(width) if i in right else cell.ljust(width)
+            for i, (cell, width) in enumerate(zip(row, widths))
+            if width
+        ).rstrip()
+        for row in rows
+    ]
