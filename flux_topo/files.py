@@ -6,6 +6,7 @@ import codecs
 import contextlib
 import json
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterator
@@ -29,6 +30,9 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[0-9]+")
+# At most a part of a number or of a word such as null. A crash may leave zeros after it.
+_LAST_WORD = re.compile(r"[-+.0-9a-zE]{0,8}[\s\0]*")
 
 
 def display_name(path: StrPath) -> str:
@@ -51,6 +55,8 @@ def read_text(
     name = display_name(path)
     try:
         if os.fspath(path) == "-":
+            if sys.stdin is None:
+                raise InputError(f"{name} is closed")
             data = _read_at_most(sys.stdin.buffer, name, limit)
         else:
             with open(path, "rb") as stream:
@@ -68,19 +74,21 @@ def read_text(
 
 def parse_json(text: str, name: str) -> Any:
     """Parse JSON that came from `name`."""
-    try:
+    with json_errors(name):
         return json.loads(text)
+
+
+@contextlib.contextmanager
+def json_errors(name: str) -> Iterator[None]:
+    """Turn what a JSON parser raises into one line about `name`."""
+    try:
+        yield
     except json.JSONDecodeError as error:
-        if text.lstrip().startswith("<"):
-            raise InputError(f"{name}: expected JSON, found XML") from None
-        if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
-            raise InputError(f"{name}: the JSON is truncated at line {error.lineno}") from None
-        where = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"{name}: not valid JSON at {where}: {error.msg}") from None
+        raise InputError(f"{name}: {_json_fault(error)}") from None
     except RecursionError:
         raise InputError(f"{name}: the JSON is nested too deeply") from None
-    except ValueError as error:
-        raise InputError(f"{name}: not valid JSON: {error}") from None
+    except ValueError:
+        raise InputError(f"{name}: a number in the JSON has thousands of digits") from None
 
 
 def read_json(path: StrPath, limit: int = MAX_SMALL_FILE) -> Any:
@@ -95,16 +103,19 @@ def atomic_output(path: StrPath | None) -> Iterator[IO[str]]:
         yield sys.stdout
         sys.stdout.flush()
         return
+    if not os.path.basename(path):
+        raise InputError(f"cannot write {os.fspath(path)!r}: it is not the name of a file")
     try:
         try:
             old = os.stat(path)
         except FileNotFoundError:
             old = None
-        if old is None or stat.S_ISREG(old.st_mode):
-            with _replacement(os.path.realpath(path), old) as stream:
+        if _DESCRIPTOR.fullmatch(os.path.abspath(path)) or (old and not stat.S_ISREG(old.st_mode)):
+            # Never replace a device, a pipe, or a log that the shell has opened for us.
+            with open(path, "a", encoding="utf-8") as stream:
                 yield stream
-        else:  # A device or a pipe must be written to, never replaced.
-            with open(path, "w", encoding="utf-8") as stream:
+        else:
+            with _replacement(os.path.realpath(path), old) as stream:
                 yield stream
     except BrokenPipeError:
         raise
@@ -130,6 +141,24 @@ def _replacement(target: str, old: os.stat_result | None) -> Iterator[IO[str]]:
         with contextlib.suppress(OSError):
             os.unlink(scratch)
         raise
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    text, at = error.doc, error.pos
+    if error.msg == "Extra data":
+        return f"other text follows the JSON at line {error.lineno}: {_first_words(text, at)}"
+    # A banner may begin as a list does: "[login1] Welcome".
+    if at < 80 and text[:at].strip() in ("", "[") and text[at:80].strip():
+        found = "XML" if text.startswith("<", at) else _first_words(text, 0)
+        return f"expected JSON, found {found}"
+    if _LAST_WORD.fullmatch(text, at) or error.msg.startswith("Unterminated"):
+        return f"the JSON is truncated at line {error.lineno}"
+    cause = error.msg.removesuffix(" at")
+    return f"not valid JSON at line {error.lineno}, column {error.colno}: {cause}"
+
+
+def _first_words(text: str, at: int) -> str:
+    return repr(text[at : at + 120].lstrip().partition("\n")[0][:40])
 
 
 def _check_size(size: int, name: str, limit: int) -> None:

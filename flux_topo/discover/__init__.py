@@ -5,9 +5,14 @@ Each function imports its own sources: this runs while an instance starts.
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from flux_topo.errors import InputError
-from flux_topo.files import StrPath, display_name, parse_json, read_text
+from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, parse_json, read_text
 from flux_topo.model.node import NodeRecord
+
+if TYPE_CHECKING:
+    from flux_topo.model.resources import ResourceSet
 
 
 def discover_xml(path: StrPath) -> NodeRecord:
@@ -34,14 +39,29 @@ def read_node(path: StrPath) -> NodeRecord:
     return parse_node(read_text(path), display_name(path))
 
 
+def read_node_or_resources(path: StrPath) -> NodeRecord | ResourceSet:
+    """What is in a file that is hwloc XML, a node record or R."""
+    from flux_topo.model.loading import parse_without_graph
+    from flux_topo.model.record import record_from_json
+    from flux_topo.model.resources import ResourceSet
+
+    text, name = read_text(path, MAX_LARGE_FILE), display_name(path)
+    if not is_json(text) and '"R_lite"' not in text:
+        return parse_node(text, name)
+    document = parse_without_graph(text, name)
+    if isinstance(document, dict) and "execution" in document:
+        return ResourceSet.from_json(document, name)
+    if isinstance(document, dict) and "graph" in document:
+        raise InputError(f"{name}: a graph without its R; give the R")
+    return record_from_json(document, name)
+
+
 def parse_node(text: str, name: str) -> NodeRecord:
     """The node in text that is either hwloc XML or a node record."""
     from flux_topo.model.record import KIND, record_from_json
 
-    if is_json(text):
+    if is_json(text) or f'"{KIND}"' in text:
         return record_from_json(parse_json(text, name), name)
-    if f'"{KIND}"' in text:
-        raise InputError(f"{name}: other text, such as a banner, stands above the node record")
     if "<" not in text:
         raise InputError(f"{name}: neither hwloc XML nor a node record")
     return discover_xml_text(text, name)

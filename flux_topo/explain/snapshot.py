@@ -9,14 +9,16 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from flux_topo.encode.lanes import Layout, layout_of
-from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, read_json
+from flux_topo.files import StrPath, display_name
 from flux_topo.instance.broker import Broker, RpcError
 from flux_topo.instance.configure import frobnicators, is_rewrite
 from flux_topo.instance.view import read_cluster
 from flux_topo.model import idset
+from flux_topo.model.loading import read_resources
 from flux_topo.model.resources import Kind, ResourceSet
 from flux_topo.rewrite.cluster import Cluster
 from flux_topo.settings import Settings
+from flux_topo.validate.labels import check_labels
 
 #: Lane vertices of one type, as (rank, index).
 Vertices = frozenset[tuple[int, int]]
@@ -66,7 +68,8 @@ class Snapshot:
 
 def offline_snapshot(path: StrPath, settings: Settings) -> Snapshot:
     """An idle instance of the R in `path`, set up as flux-topo would."""
-    resources = ResourceSet.from_json(read_json(path, MAX_LARGE_FILE), display_name(path))
+    resources = read_resources(path)
+    check_labels(resources, display_name(path))
     nodes = {rank: Usage(kind) for kind, ranks in resources.kinds.items() for rank in ranks}
     return Snapshot(Cluster(resources, settings), dict(sorted(nodes.items())))
 
@@ -74,6 +77,7 @@ def offline_snapshot(path: StrPath, settings: Settings) -> Snapshot:
 def live_snapshot(broker: Broker, settings: Settings) -> Snapshot:
     """Any user may ask."""
     cluster = read_cluster(broker, settings)
+    check_labels(cluster.resources, "the instance's R")
     # The job manager's account, which includes housekeeping and never waits for a match.
     status = broker.rpc("resource.sched-status", rank=0)
     known, down, used = (

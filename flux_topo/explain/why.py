@@ -23,6 +23,7 @@ from flux_topo.instance.broker import Broker, RpcError, run_flux
 from flux_topo.model.resources import ResourceSet
 from flux_topo.rewrite.request import Request, results_of
 from flux_topo.settings import Settings
+from flux_topo.validate.labels import check_labels
 
 _USUAL_ID = re.compile(r"[1-9][0-9]{0,18}|[fƒ][1-9A-HJ-NP-Za-km-z]{1,11}")
 
@@ -80,6 +81,7 @@ def why(broker: Broker, job: int, settings: Settings) -> Answer:
     if jobspec is None:
         return replace(answer, causes=(_HIDDEN,))
     granted = ResourceSet.from_json(broker.job_value(job, "R"), "the job's R")
+    check_labels(granted, "the job's R")
     return replace(answer, landing=landing_of(granted))
 
 

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 from flux_topo.errors import InputError
 from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, read_text
+from flux_topo.jsonstream import parse_in_batches
 from flux_topo.model import idset
 from flux_topo.model.record import KIND, check_record_version, parse_record, record_problems
 from flux_topo.model.resources import ResourceSet
 from flux_topo.validate.graph import Graph
+from flux_topo.validate.labels import label_problems
 from flux_topo.validate.resources import (
     class_problems,
     disagreements,
-    label_problems,
     resources_of,
 )
 from flux_topo.validate.schema import schema_problems
-from flux_topo.validate.stream import parse_in_batches
 from flux_topo.validate.tables import MAX_PROBLEMS, Tables
 
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from flux_topo.encode.blueprint import NODE, Blueprint, Vertex, blueprint_of
 from flux_topo.encode.fluxion import LAYOUT_PROPERTY
 from flux_topo.encode.lanes import Layout, layout_of
-from flux_topo.errors import InputError
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import is_label
@@ -30,25 +29,6 @@ def resources_of(graph: Graph) -> ResourceSet:
         {rank: Host(graph.nodes[rank].name, *held[rank]) for rank in sorted(held)},
         {name: tuple(ranks) for name, ranks in properties.items()},
     )
-
-
-def label_problems(resources: ResourceSet, where: str) -> Iterator[str]:
-    try:
-        kinds = resources.kinds
-    except InputError as error:
-        yield f"{where}: {error}"
-        return
-    for kind, ranks in kinds.items():
-        place = f"{where}: {resources.hostlist(ranks)[:60]}"
-        try:
-            node = kind.node_class
-        except InputError as error:
-            yield f"{place}: {error}"
-            continue
-        if node and (cores := [core for core in kind.cores if core >= len(node.cpus)]):
-            yield f"{place}: the class label has no core {idset.encode(cores)}"
-        if node and (gpus := set(kind.gpus) - set(node.gpu_by_id)):
-            yield f"{place}: the class label has no GPU {idset.encode(gpus)}"
 
 
 def disagreements(resources: ResourceSet, graph: Graph, where: str) -> Iterator[str]:

@@ -8,8 +8,8 @@ from itertools import compress, count
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from flux_topo.jsonstream import Keys, Sink
 from flux_topo.validate.schema import Elements
-from flux_topo.validate.stream import Keys, Sink
 
 NO_RANK = -1
 MAX_PROBLEMS = 20

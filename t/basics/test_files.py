@@ -2,8 +2,12 @@
 
 import gzip
 import os
+import resource
+import subprocess
 
 import pytest
+from support.commands import refusal
+from support.machines import SAMPLE
 
 from flux_topo.errors import InputError
 from flux_topo.files import MIB, atomic_output, read_json, read_text
@@ -33,6 +37,11 @@ def test_saved_forms_read_like_the_clean_one(tmp_path, data):
         (b" \n", "empty"),
         (b'{"a": [1, ', "truncated"),
         (b'{"a": "b', "truncated"),
+        (b'{"a": nu', "truncated"),
+        (b'{"a": 1.', "truncated"),
+        (b'{"a": 1' + bytes(512), "truncated"),
+        (b"[n0] Welcome\n{}", "expected JSON, found '.n0. Welcome'"),
+        (b"{}\nConnection to n0 closed.\n", "follows the JSON at line 2: 'Connection to n0"),
         (b"{'a': 1}", "line 1, column 2"),
         (b"<topology/>", "found XML"),
         (b"[" * 500_000, "nested too deeply"),
@@ -71,3 +80,31 @@ def test_a_replacement_keeps_the_mode_and_the_link(tmp_path):
         0o640,
     )
     assert sorted(os.listdir(tmp_path)) == ["link", "real"]
+
+
+def test_a_full_disk_leaves_the_old_file(tmp_path):
+    (tmp_path / "node.svg").write_text("old")
+
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (512, 512))
+
+    line = refusal("show", SAMPLE, "--svg", tmp_path / "node.svg", preexec_fn=little_room)
+    assert "cannot write" in line
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("node.svg", "old")]
+
+
+def test_dev_stdout_does_not_replace_a_log(tmp_path):
+    (tmp_path / "log").write_text("earlier\n")
+    with open(tmp_path / "log", "a") as log:
+        command = ["flux-topo", "discover", "--xml", SAMPLE, "-o", "/dev/stdout"]
+        subprocess.run(command, stdout=log, check=True)
+    assert (tmp_path / "log").read_text().startswith("earlier\nsample: 32 cores")
+
+
+def test_a_missing_directory_does_not_become_a_file(tmp_path):
+    assert "not the name of a file" in refusal("discover", "--xml", SAMPLE, "-o", f"{tmp_path}/a/")
+    assert not os.listdir(tmp_path)
+
+
+def test_a_closed_standard_input():
+    assert "is closed" in refusal("validate", "-", preexec_fn=lambda: os.close(0))

@@ -14,6 +14,7 @@ PACKAGE = Path(flux_topo.__file__).parent
 FLOW = [
     {"errors"},
     {"files", "bundled"},
+    {"jsonstream"},
     {"model"},
     {"settings"},
     {"discover"},

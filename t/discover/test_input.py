@@ -65,7 +65,10 @@ BROKEN = {
     "R": ('{"version": 1, "execution": {}}', "a resource set (R), not a node record"),
     "newer": (TEXT.replace('"2.0"', '"4.0"'), "version 4 is newer than 3"),
     "newer record": ('{"kind": "flux-topo-node", "version": 2}', "version 2"),
-    "record under a banner": ('Welcome\n{"kind": "flux-topo-node"}', "stands above"),
+    "record under a banner": (
+        'Welcome\n{"kind": "flux-topo-node"}',
+        "expected JSON, found 'Welcome'",
+    ),
     "two": (TEXT + TEXT, "more than one topology"),
     "no objects": ("<topology></topology>", "has no objects"),
     "bad tag": ("hello\n<topology>\n<object type='Machine'></a></topology>", "XML at line 3"),

@@ -55,6 +55,13 @@ def test_fit_against_a_file_needs_no_flux(r_file):
     assert "-n1 -c16 -g1" in answer["causes"][0]["text"]
 
 
+def test_a_gpu_that_the_label_lacks_gets_one_line(r_file):
+    r = json.loads(r_file.read_text())
+    r["execution"]["R_lite"][0]["children"]["gpu"] = "0-8"
+    for command in ("fit", "-g1", "--resources", "-"), ("show", "-"):
+        assert "n[0-3]: the class label has no GPU 8" in refusal(*command, stdin=json.dumps(r))
+
+
 def test_r_as_people_save_it(r_file, tmp_path):
     saved = tmp_path / "R.json.gz"
     saved.write_bytes(gzip.compress(r_file.read_text().replace("\n", "\r\n").encode("utf-16")))

@@ -114,7 +114,12 @@ def test_the_table_has_a_row_for_each_thing():
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [('{"graph": {}}', "give show the R"), ("[1]", "not a node record")]
+    ("text", "cause"),
+    [
+        ('{"graph": {}}', "a graph without its R"),
+        ("[1]", "not a node record"),
+        ('Welcome\n{"execution": {"R_lite": []}}', "expected JSON, found 'Welcome'"),
+    ],
 )
 def test_other_files_are_refused(text, cause):
     assert cause in refusal("show", "-", stdin=text)

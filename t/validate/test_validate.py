@@ -14,9 +14,9 @@ from support.machines import FIXTURES, SAMPLE
 from flux_topo.bundled import SCHEMAS
 from flux_topo.discover import discover_xml
 from flux_topo.errors import InputError
+from flux_topo.jsonstream import parse_in_batches
 from flux_topo.model.record import record_from_json, record_to_json
 from flux_topo.validate.document import validate_text
-from flux_topo.validate.stream import parse_in_batches
 
 SMALL = FIXTURES / "gpuless-domains.xml"
 
@@ -238,7 +238,7 @@ def test_a_fault_in_a_record_is_found_by_validate_and_by_the_reader(key, change,
         ("", "empty"),
         ('{"graph": {"nodes": [{"id": "0"}, {"i', "truncated"),
         ('{"graph": {"nodes": [], "edges": []}}', "no vertices"),
-        ('{"graph": {}} {}', "not valid JSON at line 1"),
+        ('{"graph": {}} {}', "other text follows the JSON at line 1"),
         ("<topology/>", "expected JSON, found XML"),
         ("[]", "not a node record, a graph (JGF) or a resource set (R)"),
         ('{"version": 2, "execution": {}}', "R has version 2"),

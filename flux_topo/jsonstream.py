@@ -10,8 +10,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from flux_topo.errors import InputError
-from flux_topo.files import parse_json
+from flux_topo.files import json_errors
 
 Keys = tuple[str, ...]
 #: Takes some elements of a list, and the index of the first.
@@ -24,12 +23,8 @@ _decode = json.JSONDecoder().raw_decode
 
 def parse_in_batches(text: str, name: str, sinks: Mapping[Keys, Sink], size: int = 1 << 18) -> Any:
     """The document, with the lists that `sinks` name left empty. A batch has about `size` bytes."""
-    parser = _Parser(text, sinks, size)
-    try:
-        return parser.document()
-    except (ValueError, RecursionError):
-        parse_json(text, name)  # It knows the line and the cause.
-        raise InputError(f"{name}: the JSON is nested too deeply") from None
+    with json_errors(name):
+        return _Parser(text, sinks, size).document()
 
 
 class _Parser:
@@ -42,8 +37,11 @@ class _Parser:
         value = self._value(())
         self._skip_space()
         if self._at < len(self._text):
-            raise ValueError("text after the document")
+            raise self._error("Extra data")
         return value
+
+    def _error(self, message: str) -> json.JSONDecodeError:
+        return json.JSONDecodeError(message, self._text, self._at)
 
     def _skip_space(self) -> None:
         if space := _SPACE.match(self._text, self._at):
@@ -59,7 +57,7 @@ class _Parser:
         if self._take(closer):
             return False
         if not self._take(","):
-            raise ValueError("no comma")
+            raise self._error("Expecting ',' delimiter")
         return True
 
     def _whole(self) -> Any:
@@ -78,7 +76,7 @@ class _Parser:
         while more:
             key = self._whole()
             if not isinstance(key, str) or not self._take(":"):
-                raise ValueError("no key")
+                raise self._error("Expecting a key and ':'")
             members[key] = self._value((*keys, key))
             more = self._another("}")
         return members

@@ -1,0 +1,34 @@
+"""Check that R's class labels can be read, and describe all that R holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from flux_topo.errors import InputError
+from flux_topo.model import idset
+from flux_topo.model.resources import ResourceSet
+
+
+def check_labels(resources: ResourceSet, name: str) -> None:
+    """Raise the first problem of the R that came from `name`."""
+    for problem in label_problems(resources, name):
+        raise InputError(problem)
+
+
+def label_problems(resources: ResourceSet, where: str) -> Iterator[str]:
+    try:
+        kinds = resources.kinds
+    except InputError as error:
+        yield f"{where}: {error}"
+        return
+    for kind, ranks in kinds.items():
+        place = f"{where}: {resources.hostlist(ranks)[:60]}"
+        try:
+            node = kind.node_class
+        except InputError as error:
+            yield f"{place}: {error}"
+            continue
+        if node and (cores := [core for core in kind.cores if core >= len(node.cpus)]):
+            yield f"{place}: the class label has no core {idset.encode(cores)}"
+        if node and (gpus := set(kind.gpus) - set(node.gpu_by_id)):
+            yield f"{place}: the class label has no GPU {idset.encode(gpus)}"
