@@ -9,6 +9,7 @@ from flux_topo.discover import discover_live, read_node
 from flux_topo.encode.cluster import new_cluster
 from flux_topo.encode.lanes import layout_of
 from flux_topo.encode.output import write_resources
+from flux_topo.encode.roster import roster_of
 from flux_topo.errors import InputError
 from flux_topo.files import StrPath
 from flux_topo.model import hostlist
@@ -40,7 +41,8 @@ def encode_cluster(
     for host in records:
         if not hostlist.is_name(host):
             raise InputError(f"{host!r} is not a host name")
-    write_resources(new_cluster(records, load_settings().with_graph(domain, lanes)), path)
+    settings = load_settings().with_graph(domain, lanes)
+    write_resources(roster_of(new_cluster(records, settings)), path)
 
 
 def class_graph(record: NodeRecord, *, domain: str = "numa") -> nx.DiGraph[Any]:

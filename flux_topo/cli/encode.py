@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import click
 
 from flux_topo.cli.progress import counter
@@ -11,14 +9,16 @@ from flux_topo.discover import discover_live, read_node
 from flux_topo.encode.cluster import amended, new_cluster
 from flux_topo.encode.inventory import read_inventory
 from flux_topo.encode.output import write_resources
+from flux_topo.encode.roster import roster_alike, roster_of
 from flux_topo.errors import InputError
 from flux_topo.files import MAX_LARGE_FILE, display_name, read_json
 from flux_topo.model import hostlist
+from flux_topo.model.hostlist import Hostlist
 from flux_topo.model.label import LANE_SETS
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.model.resources import ResourceSet
-from flux_topo.settings import load_settings
+from flux_topo.settings import Settings, load_settings
 
 
 @click.command()
@@ -59,43 +59,57 @@ def command(
     settings = load_settings().with_graph(domain, lanes)
     if graph_only and settings.graph.lanes == "none":
         raise click.UsageError("--graph-only has nothing to write when lanes is none")
-    names = None if hosts is None else _distinct(hostlist.parse(hosts))
-    if amend is None:
-        resources = new_cluster(_records(xml, inventory, names), settings)
+    names = None if hosts is None else _distinct(Hostlist(hosts))
+    flat = ""
+    if amend is not None:
+        resources = _amended(amend, xml, inventory, names, settings)
+        flat = resources.hostlist(resources.hosts.keys() - resources.labels.keys())
+        roster = roster_of(resources)
+    elif inventory:
+        roster = roster_of(new_cluster(_inventory(inventory, names), settings))
     else:
-        old = ResourceSet.from_json(read_json(amend, MAX_LARGE_FILE), display_name(amend))
-        there = dict.fromkeys(host.name for host in old.hosts.values())
-        if strangers := [name for name in names or () if name not in there]:
-            raise InputError(f"{amend} has no host {hostlist.encode(strangers)}")
-        records = _records(xml, inventory, names or (None if inventory else list(there)))
-        if there.keys().isdisjoint(records):
-            raise InputError(f"{inventory} has a file for none of the hosts in {amend}")
-        resources = amended(old, records, settings)
-    write_resources(resources, output, graph_only=graph_only)
-    if flat := resources.hosts.keys() - resources.labels.keys():
-        click.echo(f"flux-topo: left without topology: {resources.hostlist(flat)}", err=True)
+        record = _record(xml)
+        if names is None and not hostlist.is_name(record.hostname or ""):
+            raise InputError(f"{xml or 'this node'} has no usable host name; give --hosts")
+        roster = roster_alike(record, names or Hostlist(record.hostname or ""), settings)
+    write_resources(roster, output, graph_only=graph_only)
+    if flat:
+        click.echo(f"flux-topo: left without topology: {flat}", err=True)
 
 
-def _distinct(names: list[str]) -> list[str]:
+def _distinct(names: Hostlist) -> Hostlist:
     if not names:
         raise InputError("--hosts names no host")
-    if len(set(names)) < len(names):
-        raise InputError(f"--hosts names {Counter(names).most_common(1)[0][0]} more than once")
+    if twice := names.repeated():
+        raise InputError(f"--hosts names {twice} more than once")
     return names
 
 
-def _records(
-    xml: str | None, inventory: str | None, names: list[str] | None
-) -> dict[str, NodeRecord]:
-    if inventory:
-        with counter("nodes read") as progress:
-            records = read_inventory(inventory, progress)
-        if missing := [name for name in names or () if name not in records]:
-            raise InputError(f"{inventory} has no file for {hostlist.encode(missing)}")
-        return {name: records[name] for name in names or records}
+def _amended(
+    path: str, xml: str | None, inventory: str | None, names: Hostlist | None, settings: Settings
+) -> ResourceSet:
+    old = ResourceSet.from_json(read_json(path, MAX_LARGE_FILE), display_name(path))
+    there = dict.fromkeys(host.name for host in old.hosts.values())
+    if strangers := [name for name in names or () if name not in there]:
+        raise InputError(f"{path} has no host {hostlist.encode(strangers)}")
+    if not inventory:
+        return amended(old, dict.fromkeys(names or there, _record(xml)), settings)
+    records = _inventory(inventory, names)
+    if there.keys().isdisjoint(records):
+        raise InputError(f"{inventory} has a file for none of the hosts in {path}")
+    return amended(old, records, settings)
+
+
+def _inventory(directory: str, names: Hostlist | None) -> dict[str, NodeRecord]:
+    with counter("nodes read") as progress:
+        records = read_inventory(directory, progress)
+    if missing := [name for name in names or () if name not in records]:
+        raise InputError(f"{directory} has no file for {hostlist.encode(missing)}")
+    return {name: records[name] for name in names or records}
+
+
+def _record(xml: str | None) -> NodeRecord:
     record = read_node(xml) if xml else discover_live()
     if xml and not record.cores:
         raise InputError(f"{display_name(xml)}: the topology has no cores, so no job could run")
-    if names is None and not hostlist.is_name(record.hostname or ""):
-        raise InputError(f"{xml or 'this node'} has no usable host name; give --hosts")
-    return dict.fromkeys(names or [str(record.hostname)], record)
+    return record

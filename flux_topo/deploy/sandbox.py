@@ -16,6 +16,7 @@ from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover.here import host_name
 from flux_topo.discover.hwloc_xml import normalize
 from flux_topo.encode.output import write_resources
+from flux_topo.encode.roster import roster_of
 from flux_topo.errors import FluxError
 from flux_topo.instance.broker import run_flux
 from flux_topo.instance.configure import topo_config
@@ -42,7 +43,7 @@ def run_sandbox(
     with tempfile.TemporaryDirectory(prefix="flux-topo-") as scratch:
         folder = Path(scratch)
         resources = _ranked_from_zero(resources)
-        write_resources(resources, folder / "R.json")
+        write_resources(roster_of(resources), folder / "R.json")
         config: dict[str, Any] = {"resource": {"path": str(folder / "R.json"), "noverify": True}}
         env = {**os.environ, **plugin_environment(os.environ)}
         names = [host.name for host in resources.hosts.values()]

@@ -28,6 +28,10 @@ def site_class(record: NodeRecord, settings: Settings) -> NodeClass:
     return replace(node, gpus=tuple(replace(gpu, kept=gpu.domain in kept) for gpu in node.gpus))
 
 
+def lane_set(setting: str, hosts: int) -> str:
+    return setting if setting != "auto" else "full" if hosts <= FULL_LANES_UP_TO else "lean"
+
+
 def whole_host(name: str, node: NodeClass) -> Host:
     return Host(name, tuple(range(len(node.cpus))), tuple(sorted(node.gpu_by_id)))
 
@@ -36,8 +40,7 @@ def with_classes(
     resources: ResourceSet, classes: Mapping[int, NodeClass], lanes: str = "auto"
 ) -> ResourceSet:
     """`resources` with `classes`, by rank, in place of any that it had. Other ranks stay flat."""
-    if lanes == "auto":
-        lanes = "full" if len(resources.hosts) <= FULL_LANES_UP_TO else "lean"
+    lanes = lane_set(lanes, len(resources.hosts))
     # Hashing a class is slow, and most ranks share one object.
     groups: dict[tuple[int, Ids, Ids], list[int]] = {}
     for rank, node in classes.items():

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from flux_topo.encode.blueprint import Blueprint
-from flux_topo.encode.lanes import layout_of
+from flux_topo.encode.roster import Roster
 from flux_topo.encode.writer import write_graph, write_r
 from flux_topo.files import StrPath, atomic_output
-from flux_topo.model.resources import Kind, ResourceSet
+from flux_topo.model.resources import Kind
 
 
 def write_resources(
-    resources: ResourceSet, path: StrPath | None = None, *, graph_only: bool = False
+    roster: Roster, path: StrPath | None = None, *, graph_only: bool = False
 ) -> None:
     """Replace `path` with R and its graph, or with the graph alone. None is standard output."""
-    layout = layout_of(resources)
     checked: dict[Kind, Blueprint] = {}
-    if layout.types or graph_only:
+    if roster.layout.types or graph_only:
         # networkx takes longer to import than all else that an R without a graph needs.
         from flux_topo.encode.graph import checked_blueprint
 
-        checked = {kind: checked_blueprint(kind, layout) for kind in resources.kinds}
+        checked = {kind: checked_blueprint(kind, roster.layout) for kind in roster.kinds}
     with atomic_output(path) as stream:
-        (write_graph if graph_only else write_r)(resources, stream, lambda kind, _: checked[kind])
+        (write_graph if graph_only else write_r)(roster, stream, lambda kind, _: checked[kind])

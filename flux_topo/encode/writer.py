@@ -4,63 +4,34 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from operator import itemgetter
+from functools import lru_cache
+from itertools import groupby
 from typing import IO
 
-from flux_topo.encode.blueprint import NODE, Blueprint, blueprint_of
+from flux_topo.encode.blueprint import Blueprint, blueprint_of
 from flux_topo.encode.fluxion import CLUSTER, LAYOUT_PROPERTY
-from flux_topo.encode.lanes import Layout, layout_of
-from flux_topo.model.resources import Kind, ResourceSet
+from flux_topo.encode.lanes import Layout
+from flux_topo.encode.roster import Entry, Roster
+from flux_topo.model.resources import Kind
 
 Draw = Callable[[Kind, Layout], Blueprint]
-
-# What varies from node to node, ahead of the vertex ids in a template's values.
-_HOST, _RANK, _STEM, _NUMBER, _PROPERTIES, _FIRST_ID = range(6)
 
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def write_r(resources: ResourceSet, stream: IO[str], draw: Draw = blueprint_of) -> None:
+def write_r(roster: Roster, stream: IO[str], draw: Draw = blueprint_of) -> None:
     """Write R, with the graph under ``scheduling`` if its labels call for one."""
-    stream.write(_dumps(resources.to_json())[:-1])
-    if layout_of(resources).types:
+    stream.write(_dumps(roster.document)[:-1])
+    if roster.layout.types:
         stream.write(',"scheduling":')
-        stream.writelines(_graph(resources, draw))
+        stream.writelines(_graph(roster, draw))
     stream.write("}\n")
 
 
-def write_graph(resources: ResourceSet, stream: IO[str], draw: Draw = blueprint_of) -> None:
+def write_graph(roster: Roster, stream: IO[str], draw: Draw = blueprint_of) -> None:
     """Write the graph alone."""
-    stream.writelines(_graph(resources, draw))
+    stream.writelines(_graph(roster, draw))
     stream.write("\n")
-
-
-def _graph(resources: ResourceSet, draw: Draw) -> Iterator[str]:
-    """Leaves out all that Fluxion's reader defaults, which is a third of the bytes."""
-    layout = layout_of(resources)
-    templates = {}
-    for kind in resources.kinds:
-        blueprint = draw(kind, layout)
-        templates[kind] = len(blueprint.vertices), _vertices(blueprint), _edges(blueprint)
-    properties = _node_properties(resources)
-    cluster = {
-        "type": "cluster",
-        "id": 0,
-        "paths": {"containment": CLUSTER},
-        "properties": {LAYOUT_PROPERTY: layout.digest},
-    }
-    yield '{"graph":{"nodes":[' + _dumps({"id": "0", "metadata": cluster})
-    for section in 1, 2:
-        if section == 2:
-            yield '],"edges":['
-        first = 1
-        for rank, host in resources.hosts.items():
-            size, vertices, edges = templates[resources.kind_of(rank)]
-            values = [host.name, str(rank), *stem_and_number(host.name), properties[rank]]
-            values += map(str, range(first, first + size))
-            yield vertices(values) if section == 1 else edges(values)[first == 1 :]
-            first += size
-    yield "]}}"
 
 
 def stem_and_number(host: str) -> tuple[str, str]:
@@ -70,54 +41,84 @@ def stem_and_number(host: str) -> tuple[str, str]:
     return stem or host, str(int(digits)) if 0 < len(digits) < 19 else "-1"
 
 
-def _node_properties(resources: ResourceSet) -> list[str]:
-    """By rank. Constraints match on node vertices only, so R's properties are copied onto them."""
-    texts = ["{}"] * (max(resources.hosts, default=0) + 1)
-    for name, ranks in sorted(resources.properties.items()):
-        longer = {text: _dumps({**json.loads(text), name: ""}) for text in set(texts)}
-        for rank in ranks:
-            texts[rank] = longer[texts[rank]]
-    return texts
+def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
+    """Leaves out all that Fluxion's reader defaults, which is a third of the bytes."""
+    templates = {kind: _Template(draw(kind, roster.layout)) for kind in roster.kinds}
+
+    def numbered() -> Iterator[tuple[_Template, Entry, list[str]]]:
+        # Half of all edges start at a node, so nodes get the shortest ids.
+        first = roster.size + 1
+        for node_id, entry in enumerate(roster.nodes(), 1):
+            template = templates[entry[2]]
+            yield template, entry, [repr(node_id), *map(repr, range(first, first + template.size))]
+            first += template.size
+
+    cluster = {
+        "type": "cluster",
+        "id": 0,
+        "paths": {"containment": CLUSTER},
+        "properties": {LAYOUT_PROPERTY: roster.layout.digest},
+    }
+    yield '{"graph":{"nodes":[' + _dumps({"id": "0", "metadata": cluster})
+    for template, entry, ids in numbered():
+        yield template.vertices(entry, ids)
+    yield '],"edges":['
+    comma = ""
+    for template, _, ids in numbered():
+        yield f'{comma}{{"source":"0","target":"{ids[0]}{template.edges(ids)}"}}'
+        comma = ","
+    yield "]}}"
 
 
-def _vertices(blueprint: Blueprint) -> Callable[[list[str]], str]:
-    parts: list[str | int] = []
-    for i, (vertex, properties) in enumerate(blueprint.vertices.items(), _FIRST_ID):
-        parts += ',{"id":"', i, f'","metadata":{{"type":"{vertex.type}",'
-        if vertex == NODE:
-            parts += '"name":"', _HOST, '","basename":"', _STEM, '","id":', _NUMBER
-            parts += ',"properties":', _PROPERTIES
-        else:
-            parts.append(f'"id":{vertex.id}')
-        if properties:
-            parts.append(f',"properties":{_dumps(properties)}')
-        parts += ',"rank":', _RANK, f',"paths":{{"containment":"{CLUSTER}/', _HOST
-        parts.append('"}}}' if vertex == NODE else f'/{vertex.type}{vertex.id}"}}}}}}')
-    return _template(parts)
+@lru_cache(maxsize=256)
+def _node_properties(names: tuple[str, ...]) -> str:
+    """Constraints match on node vertices only, so R's properties are copied onto them."""
+    return _dumps(dict.fromkeys(names, ""))
 
 
-def _edges(blueprint: Blueprint) -> Callable[[list[str]], str]:
-    index = {vertex: i for i, vertex in enumerate(blueprint.vertices, _FIRST_ID)}
-    parts: list[str | int] = [',{"source":"0","target":"', index[NODE], '"}']
-    for source, target in blueprint.edges:
-        parts += ',{"source":"', index[source], '","target":"', index[target], '"}'
-    return _template(parts)
+class _Template:
+    """The text of any node of one kind. `ids` are those of its vertices, in the blueprint's order.
+
+    A large graph has millions of vertices and edges, so none of them costs a step in Python.
+    """
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        _, *below = blueprint.vertices.items()
+        self.size = len(below)
+        #: Five for each vertex. The second is its id, and the fourth its rank and its host's path.
+        self._pieces: list[str] = []
+        for vertex, properties in below:
+            facts = f'","metadata":{{"type":"{vertex.type}","id":{vertex.id}'
+            facts += f',"properties":{_dumps(properties)}' if properties else ""
+            self._pieces += ',{"id":"', "", facts, "", f'/{vertex.type}{vertex.id}"}}}}}}'
+        index = {vertex: i for i, vertex in enumerate(blueprint.vertices)}
+        self._targets = [
+            (index[source], _slices([index[target] for _, target in edges]))
+            for source, edges in groupby(blueprint.edges, lambda edge: edge[0])
+        ]
+
+    def vertices(self, entry: Entry, ids: list[str]) -> str:
+        rank, host, _, properties = entry
+        stem, number = stem_and_number(host)
+        place = f',"rank":{rank},"paths":{{"containment":"{CLUSTER}/{host}'
+        self._pieces[1::5] = ids[1:]
+        self._pieces[3::5] = [place] * self.size
+        return (
+            f',{{"id":"{ids[0]}","metadata":{{"type":"node","name":"{host}","basename":"{stem}",'
+            f'"id":{number},"properties":{_node_properties(properties)}{place}"}}}}}}'
+        ) + "".join(self._pieces)
+
+    def edges(self, ids: list[str]) -> str:
+        """Closes the edge before its first, and leaves its last open."""
+        pieces: list[str] = []
+        for source, slices in self._targets:
+            between = f'"}},{{"source":"{ids[source]}","target":"'
+            for part in slices:
+                pieces += between, between.join(ids[part])
+        return "".join(pieces)
 
 
-def _template(parts: list[str | int]) -> Callable[[list[str]], str]:
-    """A function that joins `parts`, with each number replaced by the value at that index."""
-    texts = [""]
-    holes = []
-    for part in parts:
-        if isinstance(part, int):
-            holes.append(part)
-            texts += "", ""
-        else:
-            texts[-1] += part
-    pick = itemgetter(*holes)
-
-    def fill(values: list[str]) -> str:
-        texts[1::2] = pick(values) if len(holes) > 1 else [pick(values)]
-        return "".join(texts)
-
-    return fill
+def _slices(indices: list[int]) -> list[slice]:
+    """The runs of consecutive `indices`."""
+    runs = [[*run] for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0])]
+    return [slice(run[0][1], run[-1][1] + 1) for run in runs]

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 from flux_topo.encode.lanes import is_lane
+from flux_topo.encode.roster import roster_of
 from flux_topo.encode.writer import write_r
 from flux_topo.instance.allocation import Grant
 from flux_topo.instance.broker import Broker
@@ -51,9 +52,9 @@ def write_for_fluxion(resources: ResourceSet, grant: Grant | None, stream: IO[st
     ranks and cores from the parent's. So we translate ours to the parent's first.
     """
     if grant is None or not grant.has_graph:
-        write_r(resources, stream)
+        write_r(roster_of(resources), stream)
         return
-    write_r(resources, plain := io.StringIO())
+    write_r(roster_of(resources), plain := io.StringIO())
     document = json.loads(plain.getvalue())
     ranks = dict(zip(resources.hosts, grant.resources.hosts))
     for vertex in document.get("scheduling", {}).get("graph", {}).get("nodes", ()):

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from typing import NamedTuple
 
 from flux_topo.errors import InputError
 
@@ -16,33 +19,48 @@ _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})")
 
 
+class _Run(NamedTuple):
+    prefix: str
+    #: None for a name without brackets.
+    numbers: range | None = None
+    width: int = 0
+    suffix: str = ""
+
+    @property
+    def size(self) -> int:
+        return len(self.numbers or [None])
+
+    def names(self) -> Iterator[str]:
+        prefix, numbers, width, suffix = self
+        if numbers is None:
+            return iter([prefix])
+        return (prefix + str(number).zfill(width) + suffix for number in numbers)
+
+
+class Hostlist:
+    """The names in a text such as ``n[0-3],login``, made only as they are needed."""
+
+    def __init__(self, text: str) -> None:
+        self._runs = list(_runs(text.strip()))
+        self._size = sum(run.size for run in self._runs)
+        if self._size > MAX_HOSTS:
+            raise InputError(f"{text.strip()[:60]!r} has more than the limit of {MAX_HOSTS} hosts")
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[str]:
+        return chain.from_iterable(run.names() for run in self._runs)
+
+    def repeated(self) -> str | None:
+        """A name that it has more than once."""
+        # Each run is in this order already.
+        names = heapq.merge(*(run.names() for run in self._runs), key=lambda n: (len(n), n))
+        return next((name for name, same in groupby(names) if len([*same]) > 1), None)
+
+
 def parse(text: str) -> list[str]:
-    """Read ``n[0-3],login``."""
-    body = text.strip()
-    bad = InputError(f"{body[:60]!r} is not a hostlist such as n[0-3],login")
-    hosts: list[str] = []
-    position = 0
-    while position < len(body):
-        entry = _ENTRY.match(body, position)
-        if not entry or not (entry[1] or entry[2]):
-            raise bad
-        position = entry.end()
-        prefix, ranges, suffix = entry.groups()
-        if len(prefix) + len(suffix or "") > 253:
-            raise InputError(f"host name {prefix[:30]!r}... is longer than 253 characters")
-        if ranges is None:
-            hosts.append(prefix)
-            continue
-        for part in ranges.split(","):
-            match = _RANGE.fullmatch(part)
-            if not match or int(match[1]) > int(match[2] or match[1]):
-                raise bad
-            numbers = range(int(match[1]), int(match[2] or match[1]) + 1)
-            if len(hosts) + len(numbers) > MAX_HOSTS:
-                raise InputError(f"{body[:60]!r} has more than the limit of {MAX_HOSTS} hosts")
-            width = len(match[1])
-            hosts.extend(f"{prefix}{number:0{width}}{suffix}" for number in numbers)
-    return hosts
+    return list(Hostlist(text))
 
 
 def encode(hosts: Iterable[str]) -> str:
@@ -58,7 +76,7 @@ def encode(hosts: Iterable[str]) -> str:
             groups.append((prefix, [[digits, digits]]))
             continue
         run = groups[-1][1][-1]
-        if digits == f"{int(run[1]) + 1:0{len(run[0])}}":
+        if digits == str(int(run[1]) + 1).zfill(len(run[0])):
             run[1] = digits
         else:
             groups[-1][1].append([digits, digits])
@@ -72,6 +90,28 @@ def is_name(text: str) -> bool:
 def natural_key(host: str) -> list[tuple[str, int]]:
     """Sorts n2 before n10."""
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", host)]
+
+
+def _runs(text: str) -> Iterator[_Run]:
+    bad = InputError(f"{text[:60]!r} is not a hostlist such as n[0-3],login")
+    position = 0
+    while position < len(text):
+        entry = _ENTRY.match(text, position)
+        if not entry or not (entry[1] or entry[2]):
+            raise bad
+        position = entry.end()
+        prefix, ranges, suffix = entry.groups()
+        if len(prefix) + len(suffix or "") > 253:
+            raise InputError(f"host name {prefix[:30]!r}... is longer than 253 characters")
+        if ranges is None:
+            yield _Run(prefix)
+            continue
+        for part in ranges.split(","):
+            match = _RANGE.fullmatch(part)
+            if not match or int(match[1]) > int(match[2] or match[1]):
+                raise bad
+            numbers = range(int(match[1]), int(match[2] or match[1]) + 1)
+            yield _Run(prefix, numbers, len(match[1]), suffix)
 
 
 def _group(prefix: str, runs: list[list[str]]) -> str:

@@ -104,6 +104,14 @@ def test_equal_input_gives_identical_bytes(tmp_path):
     assert len(outputs) == 1
 
 
+@pytest.mark.parametrize("count", [1, 257])
+def test_hosts_like_one_node_are_written_as_any_others(tmp_path, count):
+    record = flux_topo.discover_node(CPX)
+    flux_topo.encode_cluster({f"n{i}": record for i in range(count)}, tmp_path / "R")
+    written = topo("encode", "--xml", CPX, "--hosts", f"n[0-{count - 1}]").stdout
+    assert written == (tmp_path / "R").read_text()
+
+
 def test_the_graph_alone_and_no_graph():
     options = "--xml", SAMPLE, "--hosts", "n[0-1]"
     assert encode(*options, "--graph-only") == encode(*options)["scheduling"]

@@ -38,6 +38,16 @@ def test_hostlists_round_trip_in_order(hosts):
     assert hostlist.parse(hostlist.encode(hosts)) == hosts
 
 
+@given(
+    st.lists(st.sampled_from(["n[1-12]", "n1[0-3]", "n[08-09]", "n9", "n[1-2]3", "m"]), max_size=3)
+)
+def test_a_repeated_host_is_found_however_it_is_written(entries):
+    hosts = hostlist.Hostlist(",".join(entries))
+    names = list(hosts)
+    assert len(hosts) == len(names)
+    assert hosts.repeated() in ({name for name in names if names.count(name) > 1} or {None})
+
+
 @pytest.mark.flux
 @pytest.mark.parametrize("text", ["n[08-11],login", "a[1,3-4]-ib,a5", "n[9-10],n010,n1,n1"])
 def test_hostlists_mean_what_they_mean_to_flux(text):

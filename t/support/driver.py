@@ -60,7 +60,7 @@ def match(jobspec, jobids):
 
 def occupy_fluxion():
     """Fluxion takes seconds to parse a jobspec of megabytes, and answers nothing meanwhile."""
-    spec = json.dumps(jobspec(padding="x" * 5_000_000))
+    spec = json.dumps(jobspec(padding="x" * 15_000_000))
     request = {"cmd": "satisfiability", "jobid": 0, "jobspec": spec}
     long_matches.append(handle.rpc("sched-fluxion-resource.match", request))
 
