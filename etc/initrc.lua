@@ -9,4 +9,6 @@ package.loaded["flux.shell"] = nil
 require("flux.shell")
 
 source_if_exists(stock)
-source_if_exists(debug.getinfo(1, "S").source:match("^@(.*)/") .. "/shell/topo.lua")
+if not package.loaded["flux-topo"] then -- Compiling it twice would cost every job.
+    source_if_exists(debug.getinfo(1, "S").source:match("^@(.*)/") .. "/shell/topo.lua")
+end

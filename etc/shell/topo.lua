@@ -44,16 +44,16 @@ topo.guarded(function()
 end)()
 
 local check = topo.guarded(function()
-    local job, environment = import("job").current(), import("environment")
-    local mode = shell.options["gpu-affinity"]
+    local job, mode = import("job").current(), shell.options["gpu-affinity"]
     if not job.label then
-        job.verdict, job.problem = "unchecked", "R has no topology for this node"
-        environment.leave_to_flux(job)
+        import("stock").leave_to_flux(job, "R has no topology for this node")
     elseif #job.gpus == 0 and not shell.options.topo and (mode == nil or mode == "per-task") then
+        local environment = import("environment")
+        environment.apply(shell, environment.MASKS, environment.NONE)
+        environment.apply(shell, environment.FACTS, {[environment.GRANT] = "none"})
         job.verdict = "no-gpu"
-        environment.hide_gpus()
     else
-        import("admission").admit(job)
+        import("admission")(job)
     end
 end)
 

@@ -70,6 +70,7 @@ class _Tree:
                 "vendor": f"0x{vendor:04x}",
                 "device": f"0x{device:04x}",
                 "class": f"0x{pci_class:06x}",
+                "uevent": f"PCI_CLASS={pci_class:04X}\nPCI_ID={vendor:04X}:{device:04X}",
                 "config": header.to_bytes(64, "little"),
                 "numa_node": numa[0] if len(numa) == 1 else -1,
                 "local_cpulist": idset.encode(self.cpus(cores)),

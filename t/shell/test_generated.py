@@ -250,7 +250,7 @@ def test_garbage_in_a_kernel_file_is_no_fault(name, tmp_path):
     node_class = node(name, tmp_path)
     paths = [*(tmp_path / KFD).glob("[23]/properties"), *(tmp_path / NVIDIA).rglob("information")]
     card = tmp_path / "sys/bus/pci/devices" / str(node_class.gpus[-1].identity.pci)
-    paths += [card / name for name in ("class", "vendor", "device", "numa_node", "config")]
+    paths += [card / name for name in ("uevent", "numa_node", "config")]
     for path in map(Path, [*paths, tmp_path / "proc/bus/pci/devices"]):
         clean = path.read_text("latin-1")
         for text in ["", *mutants([clean], ["\0", "\xff", "%", "-", "\n", "9" * 30], 12)]:

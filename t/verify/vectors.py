@@ -47,14 +47,42 @@ def unplug(bus):
     return lambda root: (root / BUS / at(bus)).unlink()
 
 
-def plug(bus, like, **files):
+def plug(bus, like, **facts):
     def change(root):
         address = bus if ":" in bus else at(bus)
         shutil.copytree(root / BUS / at(like), root / BUS / address)
-        for name, text in files.items():
-            path = root / BUS / address / name.strip("_").replace("__", "/")
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(text)
+        become(address, **facts)(root)
+
+    return change
+
+
+def become(address, **facts):
+    """Change a function's `vendor`, `device` or `class_`, or give it a `driver`."""
+
+    def change(root):
+        folder = root / BUS / address
+        vendor, device, class_ = (
+            facts.get(name) or int((folder / name.strip("_")).read_text(), 16)
+            for name in ("vendor", "device", "class_")
+        )
+        (folder / "vendor").write_text(f"0x{vendor:04x}\n")
+        (folder / "device").write_text(f"0x{device:04x}\n")
+        (folder / "class").write_text(f"0x{class_:06x}\n")
+        uevent = f"PCI_CLASS={class_:04X}\nPCI_ID={vendor:04X}:{device:04X}\n"
+        if "driver" in facts:
+            (folder / "driver").symlink_to(f"../../../bus/pci/drivers/{facts['driver']}")
+            uevent = f"DRIVER={facts['driver']}\n{uevent}"
+        (folder / "uevent").write_text(uevent)
+
+    return change
+
+
+def tabulate(*lines):
+    """Add to /proc/bus/pci/devices, which the shell trusts only while it agrees with the bus."""
+
+    def change(root):
+        with open(root / "proc/bus/pci/devices", "a") as table:
+            table.writelines(f"{line}\n" for line in lines)
 
     return change
 
@@ -102,11 +130,6 @@ def exclude(bus):
     return change
 
 
-def _for_a_guest(root):
-    plug("01", "18", uevent="DRIVER=vfio-pci\n")(root)
-    (root / BUS / at("01") / "driver").symlink_to("../../../bus/pci/drivers/vfio-pci")
-
-
 class Vector(NamedTuple):
     machine: str
     change: Callable
@@ -147,7 +170,8 @@ VECTORS = {
         "sample",
         both(
             plug("0001:40:00.0", "18"),
-            write("proc/bus/pci/devices", "4000\t15b31021\t0\t4\n4000\t10de2330\t0\t4\n"),
+            plug("0002:40:00.0", "18", vendor=0x15B3, class_=0x020700),
+            tabulate("4000\t10de2330\t0\t4", "4000\t15b31021\t0\t4"),
         ),
         "fail",
         "an extra GPU: expected nothing, found 0001:40:00.0",
@@ -162,7 +186,7 @@ VECTORS = {
     ),
     "other model": Vector(
         "sample",
-        write(f"{BUS}/{at('2a')}/device", "0x2335\n"),
+        become(at("2a"), device=0x2335),
         "fail",
         "GPU 1: expected 0000:2a:00.0 of model 10de:2330, found model 10de:2335",
         1,
@@ -252,14 +276,17 @@ VECTORS = {
     "devices that are no GPUs": Vector(
         "sample",
         both(
-            plug("02", "18", vendor="0x1a03\n", class_="0x030000\n"),
-            plug("03", "18", class_="0x068000\n"),
-            plug("04", "18", vendor="0x1002\n", device="0x515e\n"),
-            plug("05", "18", vendor="0x8086\n", class_="0x120000\n"),
-            plug("0000:00:02.0", "18", vendor="0x8086\n"),
-            plug("0000:18:00.4", "18", physfn__class="0x030200\n"),
-            _for_a_guest,
+            plug("02", "18", vendor=0x1A03, class_=0x030000),
+            plug("03", "18", class_=0x068000),
+            plug("04", "18", vendor=0x1002, device=0x515E),
+            plug("05", "18", vendor=0x8086, class_=0x120000),
+            plug("06", "18", class_=0x000300),
+            plug("0000:00:02.0", "18", vendor=0x8086),
+            plug("0000:18:00.4", "18"),
+            write(f"{BUS}/0000:18:00.4/physfn/class", "0x030200\n"),
+            plug("01", "18", driver="vfio-pci"),
         ),
     ),
+    "an AMD accelerator": Vector("amd-cpx", become(at("85"), class_=0x120000, driver="amdgpu")),
     "no bus": Vector("sample", remove(BUS), "unchecked", "no PCI devices can be read under", 1),
 }

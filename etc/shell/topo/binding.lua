@@ -27,7 +27,7 @@ local function describe(view, task, number)
         end
     end
     table.sort(numa)
-    task.nics = import("nics").nearest(view.class, task, number)
+    task.nics = import("nics")(view.class, task, number)
     return {
         FLUX_TOPO_CORES = idset.encode(ids),
         FLUX_TOPO_NUMA = numa[1] and idset.encode(numa),
@@ -36,11 +36,11 @@ local function describe(view, task, number)
     }
 end
 
--- `voice` has `say(line)` and `refuse(problem, advice)`.
-function binding.bind(job, view, found, settings, voice)
-    local masks, mode = import("masks"), shell.options["gpu-affinity"]
+-- `found` has the node's units, unless no task is to get a GPU.
+function binding.bind(job, view, found)
+    local mode, request = shell.options["gpu-affinity"], shell.options.topo and import("request") or {}
     local function masks_of(gpus)
-        return gpus[1] and masks.of(found, gpus) or environment.NONE
+        return gpus[1] and import("masks").of(found, gpus) or environment.NONE
     end
     -- First the whole grant, which holds should anything below fail.
     if mode ~= "off" then
@@ -50,7 +50,7 @@ function binding.bind(job, view, found, settings, voice)
 
     local tasks = {}
     if (mode or "off") ~= "off" or (shell.options["cpu-affinity"] or "off") ~= "off" then
-        tasks = import("layout").tasks(job, view, mode, voice)
+        tasks = import("layout").tasks(job, view, mode)
     else
         for t = 1, job.ntasks do
             tasks[t] = tasks[1] or {cores = view.cores, gpus = view.gpus}
@@ -59,14 +59,14 @@ function binding.bind(job, view, found, settings, voice)
     for t, its in ipairs(tasks) do
         if not its.facts then
             its.facts, its.masks = describe(view, its, t), masks_of(its.gpus)
-            its.network = settings.nic and import("nics").variables(job.root, its.nics) or {}
+            its.network = request.nic and import("network")(job.root, its.nics) or {}
         end
     end
-    if settings.report then
+    if request.report then
         import("report").print(job, view, tasks)
     end
 
-    local watch = mode == "off" and import("mpibind")(job, view, found, settings, voice)
+    local watch = mode == "off" and import("mpibind")(job, view, found)
     local topo = package.loaded["flux-topo"]
     function topo.start_task()
         local its = tasks[task.info.localid + 1]

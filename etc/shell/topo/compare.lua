@@ -62,8 +62,4 @@ function compare.mismatches(class, found, ids)
     return list
 end
 
-function compare.unknown_id(id)
-    return ("GPU %d: expected a device for this id of R, found none in the topology"):format(id)
-end
-
 return compare

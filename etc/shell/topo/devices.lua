@@ -3,64 +3,84 @@
 
 local import = ...
 local system, VENDORS = import("system"), import("label").VENDORS
-local word = system.word
 
 local PCI = "/sys/bus/pci/devices"
 local INTEL_INTEGRATED = "0000:00:02.0"
 local ES1000 = "1002:515e"
+local DISPLAY, ACCELERATOR = 0x03, 0x1200
 
--- A server has hundreds of PCI functions, and this one file rules out most of them: those of other
--- vendors, and Intel's that map no memory. It leaves out the PCI domain.
-local function ruled_out(root)
-    local text, slots, at = system.read(root .. "/proc/bus/pci/devices") or "", {}, 0
-    repeat -- Lines are long, so jump from one to the next.
-        local bus, slot, vendor, memory = text:match("^(%x%x)(%x%x)\t(%x%x%x%x)%x+\t%x+\t *(%x+)", at + 1)
-        if bus then
-            slot = tonumber(slot, 16)
-            local name = ("%s:%02x.%d"):format(bus, math.floor(slot / 8), slot % 8)
-            slots[name] = slots[name] ~= false and (not VENDORS[vendor] or vendor == "8086" and memory == "0")
+-- Those of the PCI functions `names` that may be GPUs. A server has hundreds, and this one file rules
+-- out most: those of other vendors, and Intel's that map no memory. It leaves out the PCI domain.
+local function candidates(root, names)
+    local text, at, lines, slots = system.read(root .. "/proc/bus/pci/devices") or "", 0, 0, {}
+    while at and at < #text do -- Lines are long, so jump from one to the next.
+        local vendor = VENDORS[text:sub(at + 6, at + 9)]
+        if vendor then
+            local bus, slot, memory = text:match("^(%x%x)(%x%x)\t%x+\t%x+\t *(%x+)", at + 1)
+            if not bus then
+                return names
+            elseif vendor ~= "intel" or memory ~= "0" then
+                slot = tonumber(slot, 16)
+                slots[("%s:%02x.%d"):format(bus, math.floor(slot / 8), slot % 8)] = false
+            end
         end
-        at = text:find("\n", at + 1, true)
-    until not at
-    return slots
+        at, lines = text:find("\n", at + 1, true), lines + 1
+    end
+    local list = {}
+    for i = 1, #names do
+        local slot = names[i]:sub(-7)
+        if slots[slot] ~= nil then
+            list[#list + 1], slots[slot] = names[i], true
+        end
+    end
+    -- The file counts only while it agrees with the directory.
+    for _, is_listed in pairs(slots) do
+        if not is_listed then
+            return names
+        end
+    end
+    return lines == #names and list or names
 end
 
-local function is_for_guests(folder)
-    local driver = (system.read(folder .. "/uevent") or ""):match("DRIVER=([^\n]*)") or ""
-    return driver:find("vfio[-_]pci$") or driver == "pci-stub" or system.read(folder .. "/physfn/class")
+-- A NUMA node without CPUs says nothing of a GPU's domain.
+local function has_cpus(root, numa, known)
+    if known[numa] == nil then
+        local cpus = system.read(root .. "/sys/devices/system/node/node" .. numa .. "/cpulist")
+        known[numa] = not cpus or cpus:find("%S") ~= nil
+    end
+    return known[numa]
 end
 
 -- The rule of flux_topo/discover/products.py.
-local function gpu_at(root, pci)
+local function gpu_at(root, pci, numa_known)
     local folder = root .. PCI .. "/" .. pci
-    local class = word(folder .. "/class"):sub(3, 6)
-    if class:sub(1, 2) ~= "03" and class ~= "1200" then
-        return nil
-    end
-    local vendor_id = word(folder .. "/vendor"):sub(3)
-    local vendor, product = VENDORS[vendor_id], vendor_id .. ":" .. word(folder .. "/device"):sub(3)
-    if not vendor or product == ES1000 or class == "1200" and vendor ~= "amd" or is_for_guests(folder) then
+    local facts = system.read(folder .. "/uevent") or "" -- It stands in for four other files.
+    local class = math.floor(tonumber(facts:match("PCI_CLASS=(%x%x?%x?%x?%x?%x?)\n") or "0", 16) / 256)
+    local product = (facts:match("PCI_ID=(%x+:%x+)") or ""):lower()
+    local vendor, driver = VENDORS[product:sub(1, 4)], facts:match("DRIVER=([^\n]*)") or ""
+    local is_gpu = vendor and product ~= ES1000
+        and (math.floor(class / 256) == DISPLAY or class == ACCELERATOR and vendor == "amd")
+    -- These are held for a virtual machine, so no job can open them.
+    if not is_gpu or driver:find("vfio[-_]pci$") or driver == "pci-stub"
+        or system.read(folder .. "/physfn/class") then
         return nil
     end
     -- A device that has fallen off the bus stays in sysfs, and reads as all ones.
     if system.read(folder .. "/config", 12) == ("\255"):rep(12) then
         return nil
     end
-    local numa = word(folder .. "/numa_node"):match("^%d%d?%d?%d?%d?$")
-    local cpus = numa and system.read(root .. "/sys/devices/system/node/node" .. numa .. "/cpulist")
-    if cpus and not cpus:find("%S") then
-        numa = nil
-    end
+    local numa = system.word(folder .. "/numa_node"):match("^%d%d?%d?%d?%d?$")
     return {
-        pci = pci, folder = folder, vendor = vendor, product = product, numa = tonumber(numa or ""),
+        pci = pci, folder = folder, vendor = vendor, product = product,
+        numa = numa and has_cpus(root, numa, numa_known) and tonumber(numa) or nil,
         integrated = vendor == "intel" and pci == INTEL_INTEGRATED,
     }
 end
 
 local function scan(root)
-    local names, skip, cards = system.list(root .. PCI), ruled_out(root), {}
-    for _, pci in ipairs(names) do
-        local card = not skip[pci:sub(-7)] and pci:find("^%x+:%x%x:%x%x%.[0-7]$") and gpu_at(root, pci)
+    local names, cards, numa_known = system.list(root .. PCI), {}, {}
+    for _, pci in ipairs(candidates(root, names)) do
+        local card = pci:find("^%x+:%x%x:%x%x%.[0-7]$") and gpu_at(root, pci, numa_known)
         if card then
             local domain, bus, device, fn = pci:match("(%x+):(%x+):(%x+)%.(%d)")
             card.order = tonumber(domain .. bus, 16) * 256 + tonumber(device, 16) * 8 + tonumber(fn)

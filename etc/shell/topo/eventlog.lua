@@ -47,6 +47,10 @@ function eventlog.send(job, fault)
     if not broker then
         return
     end
+    -- A job on a sound node starts the same way in every mode, so it has not yet asked for the mode.
+    if verdict == "pass" and import("settings").is_off() then
+        verdict = "off"
+    end
     local entry = ('{"timestamp":%s,"name":"topo.verify","context":{"version":1,"host":%s,"rank":%d,'
         .. '"node_id":%s,"verdict":%s,"gpus":%s,"problem":%s}}\n'):format(
         timestamp(), quoted(job.host), job.rank, quoted(import("nodeid").read(job.root)),

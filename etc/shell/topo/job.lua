@@ -1,7 +1,6 @@
 -- This shell's share of the job, as Flux describes it.
 
 local import = ...
-local idset = import("idset")
 
 local job = {}
 local info, current
@@ -15,7 +14,8 @@ end
 -- The text of the class label of a broker rank; of any rank of the job if `rank` is nil.
 function job.label(rank)
     for name, ranks in pairs(job.info().R.execution.properties or {}) do
-        if name:find("^topo%d+/") and (not rank or idset.has(ranks, rank)) then
+        if name:find("^topo%d+/")
+            and (not rank or ranks == tostring(rank) or import("idset").has(ranks, rank)) then
             return name
         end
     end
@@ -34,7 +34,7 @@ function job.current()
             ntasks = rank.ntasks,
             taskids = rank.taskids,
             granted_cores = rank.resources.cores,
-            gpus = idset.parse(rank.resources.gpus or ""),
+            gpus = (rank.resources.gpus or "") ~= "" and import("idset").parse(rank.resources.gpus) or {},
             label = job.label(rank.broker_rank),
         }
     end

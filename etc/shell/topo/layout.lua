@@ -69,7 +69,7 @@ local function bound_cores(job, view)
 end
 
 -- A list of {cores, gpus}, by task.
-function layout.tasks(job, view, mode, voice)
+function layout.tasks(job, view, mode)
     if mode == "per-task" and planned then
         return planned
     end
@@ -82,7 +82,7 @@ function layout.tasks(job, view, mode, voice)
         tasks[t] = {cores = cores and cores[t] or view.cores, gpus = view.gpus}
     end
     if type(mode) == "string" and mode:find("^map:") then
-        import("maps").give_gpus(mode, tasks, view, voice)
+        import("maps").give_gpus(mode, tasks, view)
     end
     return tasks
 end

@@ -72,10 +72,11 @@ function maps.cores(mode, ntasks, class)
 end
 
 -- A GPU map is in ids of R, and is obeyed even where it leaves the grant.
-function maps.give_gpus(mode, tasks, view, voice)
+function maps.give_gpus(mode, tasks, view)
     local sets, outside = maps.parse(mode, #tasks), nil
     if not sets then
-        return voice.say("gpu-affinity=map could not be read, so each task has all of the job's GPUs")
+        return import("trouble").say(
+            "gpu-affinity=map could not be read, so each task has all of the job's GPUs")
     end
     for t, ids in ipairs(sets) do
         tasks[t].gpus = {}
@@ -86,7 +87,8 @@ function maps.give_gpus(mode, tasks, view, voice)
         end
     end
     if outside then
-        voice.say(("gpu-affinity=map names GPU %d, which this job was not granted"):format(outside))
+        import("trouble").say(
+            ("gpu-affinity=map names GPU %d, which this job was not granted"):format(outside))
     end
 end
 

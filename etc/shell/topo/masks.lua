@@ -7,17 +7,6 @@ local VARIABLES = {amd = "ROCR_VISIBLE_DEVICES", nvidia = "CUDA_VISIBLE_DEVICES"
 
 local masks = {VARIABLES = VARIABLES}
 
--- Stands in for the devices of a node that cannot be read: each runtime is taken to count by address.
-function masks.assumed(class)
-    local units, counts = {}, {}
-    for i, gpu in ipairs(class.gpus) do
-        counts[gpu.vendor] = (counts[gpu.vendor] or 0) + 1
-        local is_mig = gpu.mode:find("^mig") -- It has no index.
-        units[i] = {name = gpu.name, vendor = gpu.vendor, mask = not is_mig and counts[gpu.vendor] - 1 or nil}
-    end
-    return units
-end
-
 -- `found` has every unit of the node, and `gpus` those of the class to show. One that the node
 -- lacks is left out, so that nothing takes its place.
 function masks.of(found, gpus)

@@ -27,7 +27,7 @@ local function is_mpibind_active()
 end
 
 -- Makes the check to run as each task is set up. That takes the masks of the job's grant.
-return function(job, view, found, settings, voice)
+return function(job, view, found)
     local mpibind, granted, told = is_mpibind_active(), {}, false
     for _, gpu in ipairs(view.gpus) do
         granted[gpu.name] = true
@@ -41,11 +41,11 @@ return function(job, view, found, settings, voice)
         -- mpibind sets no mask when it finds no GPU beside the task's cores, which would show all.
         if rewritten and (#job.gpus == 0 or not is_masked) then
             environment.apply(task, environment.MASKS, masks)
-        elseif rewritten and settings.verify() ~= "off" then
+        elseif rewritten and import("settings").verify() ~= "off" then
             for _, unit in ipairs(named_units(found)) do
                 if not granted[unit.name] and not told then
                     told = true
-                    voice.refuse(
+                    import("trouble").refuse(
                         ("task %d: expected GPUs among %s, found that another plugin gave it %s"):format(
                             task.info.rank, job.addresses or "none", unit.name),
                         "with mpibind, ask for whole nodes or add -o mpibind=off")

@@ -1,4 +1,4 @@
--- Each task's nearest NICs, and the variables that make communication libraries use them.
+-- Each task's nearest NICs.
 
 local import = ...
 local distance = import("label").distance
@@ -27,10 +27,8 @@ local function beside(class, gpu)
     return list[math.floor(place * #list / count) + 1]
 end
 
-local nics = {}
-
 -- One for each of the task's GPUs. Tasks without any take turns by their `number`.
-function nics.nearest(class, task, number)
+return function(class, task, number)
     local list, seen = {}, {}
     for _, gpu in ipairs(task.gpus) do
         gpu.nic = gpu.nic or beside(class, gpu)
@@ -44,29 +42,3 @@ function nics.nearest(class, task, number)
     end
     return list
 end
-
-function nics.variables(root, list)
-    local system, values = import("system"), {}
-    local function add(name, value)
-        values[name] = values[name] and values[name] .. "," .. value or value
-    end
-    -- libfabric's variables take one device. To NCCL a leading "=" means whole names, not prefixes.
-    for _, nic in ipairs(list) do
-        local folder = root .. "/sys/bus/pci/devices/" .. nic.pci
-        local cxi = system.list(folder .. "/cxi")[1]
-        if cxi then
-            values.FI_CXI_DEVICE_NAME = values.FI_CXI_DEVICE_NAME or cxi
-        elseif system.list(folder .. "/infiniband")[1] then
-            add("UCX_NET_DEVICES", nic.name .. ":1")
-            add("NCCL_IB_HCA", (values.NCCL_IB_HCA and "" or "=") .. nic.name)
-            values.FI_VERBS_DEVICE_NAME = values.FI_VERBS_DEVICE_NAME or nic.name
-        else
-            add("UCX_NET_DEVICES", nic.name)
-            add("NCCL_SOCKET_IFNAME", (values.NCCL_SOCKET_IFNAME and "" or "=") .. nic.name)
-            values.FI_TCP_IFACE = values.FI_TCP_IFACE or nic.name
-        end
-    end
-    return values
-end
-
-return nics

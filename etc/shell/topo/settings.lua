@@ -1,8 +1,8 @@
--- The site's settings, and the job's own `-o topo.*` options.
--- A healthy job needs none of the site's, so the file is parsed only when one is asked for.
+-- The site's settings, and how far the job's own options may change them.
+-- A healthy job needs none of them, so the file is parsed only when one is asked for.
 
 local import = ...
-local system = import("system")
+local request, system = import("request"), import("system")
 
 local STRICTNESS = {off = 1, warn = 2, fail = 3}
 
@@ -48,23 +48,15 @@ local function lower(value)
     return type(value) == "string" and value:lower() or nil
 end
 
--- Flux gives `-o topo.x` the value 1.
-local function is_on(value)
-    return value ~= nil and value ~= false and value ~= 0 and value ~= "off" and value ~= "no"
-end
-
-local options = shell.options.topo
-options = type(options) == "table" and options or {}
-
 local function chosen_mode()
-    local mode, wanted = lower(site("shell.verify")), lower(options.verify)
+    local mode, wanted = lower(site("shell.verify")), lower(request.verify)
     if not STRICTNESS[mode] then
         if site("shell.verify") ~= nil then
             say(path .. ": shell.verify is none of fail, warn and off; fail holds")
         end
         mode = "fail"
     end
-    if options.verify == nil then
+    if request.verify == nil then
         return mode
     elseif not STRICTNESS[wanted] then
         say("-o topo.verify is ignored: it takes fail, warn or off")
@@ -76,7 +68,7 @@ local function chosen_mode()
     return mode
 end
 
-local settings = {share = is_on(options.share), nic = is_on(options.nic), report = is_on(options.report)}
+local settings = {}
 local mode
 
 -- "fail", "warn" or "off".
@@ -87,12 +79,12 @@ end
 
 function settings.is_off()
     local uncommented = ("\n" .. (text or "")):gsub("%z", ""):gsub("[\r\n]#[^\r\n]*", "")
-    return (options.verify ~= nil or uncommented:lower():find("off", 1, true)) and settings.verify() == "off"
+    return (request.verify ~= nil or uncommented:lower():find("off", 1, true)) and settings.verify() == "off"
 end
 
 function settings.policy()
     local queue = import("job").info().jobspec.attributes.system.queue
-    local named = options.policy or queue and site("queues." .. queue .. ".policy")
+    local named = request.policy or queue and site("queues." .. queue .. ".policy")
     return lower(named or site("placement.policy"))
 end
 

@@ -40,8 +40,12 @@ function system.list(path)
     local names = {}
     if dirent then
         local ok, found = pcall(dirent.dir, path)
-        for _, name in ipairs(ok and found or {}) do
-            names[#names + 1] = name:sub(1, 1) ~= "." and name or nil
+        names = ok and found or names
+        for i = #names, 1, -1 do
+            if names[i] == "." or names[i] == ".." then
+                names[i] = names[#names]
+                names[#names] = nil
+            end
         end
     else
         local ls = assert(io.popen("ls -- '" .. path:gsub("'", "'\\''") .. "/' 2>/dev/null"))

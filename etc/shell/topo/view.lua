@@ -71,6 +71,19 @@ function views.of(job)
     return built, reason
 end
 
+-- The first of `gpus` that has none of `cores` in its domain.
+function views.stranded(class, cores, gpus)
+    local has_cores = {}
+    for _, core in ipairs(cores) do
+        has_cores[class.domain_of[core] or 0] = true
+    end
+    for _, gpu in ipairs(gpus) do
+        if not has_cores[gpu.domain] then
+            return gpu
+        end
+    end
+end
+
 -- What the shells of this job will find, should it be an instance.
 function views.grant(view)
     local fields = {

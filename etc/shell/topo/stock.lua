@@ -1,0 +1,34 @@
+-- Put a job's environment back as it would be under stock Flux.
+
+local import = ...
+local environment = import("environment")
+
+local stock = {}
+
+-- A job that was submitted from within a job has that one's variables. Beside a mask that Flux or
+-- the user sets, they would lead to another GPU, or to none.
+function stock.forget_inherited()
+    if not shell.getenv(environment.GRANT) then
+        return
+    end
+    local flux_sets_mask = shell.options["gpu-affinity"] ~= "off"
+    for _, name in ipairs(environment.MASKS) do
+        local hides = environment.NONE[name] and shell.getenv(name) == environment.NONE[name]
+        if name ~= "CUDA_VISIBLE_DEVICES" and (flux_sets_mask or hides) then
+            shell.unsetenv(name)
+        end
+    end
+    environment.apply(shell, environment.FACTS, {})
+    shell.unsetenv(environment.GRANT)
+end
+
+-- For a job that cannot be checked.
+function stock.leave_to_flux(job, reason)
+    job.verdict, job.problem = "unchecked", reason
+    stock.forget_inherited()
+    if shell.options.topo and import("request").report then
+        import("trouble").say("no report: " .. reason)
+    end
+end
+
+return stock

@@ -1,0 +1,89 @@
+-- Tell a job what is wrong with its node or its grant, and end it if the site says so.
+
+local import = ...
+local job, settings = import("job").current(), import("settings")
+
+local trouble = {}
+
+function trouble.say(text)
+    shell.log(("topo: %s: %s"):format(job.host, text))
+end
+
+-- Ends the job, unless the site or the user has chosen to go on.
+function trouble.refuse(problem, advice)
+    job.problem = problem
+    if settings.verify() == "fail" then
+        job.verdict = "fail"
+        pcall(function()
+            import("eventlog").send(job)
+            import("eventlog").wait()
+        end)
+        shell.die(("topo: %s: %s; %s"):format(job.host, problem, advice))
+    end
+    job.verdict = "warn"
+    trouble.say(problem .. "; " .. advice)
+end
+
+function trouble.refuse_share(view, gpu)
+    trouble.refuse(
+        ("GPU %d is a share of %s, which other jobs may use too"):format(view.gpu_ids[gpu][1], gpu.name),
+        "add -o topo.share to accept that")
+end
+
+-- The first problem with one of the job's own GPUs, and the first with any other.
+local function problems(view, found, mismatches)
+    local own, other
+    if view.unknown_ids[1] then
+        own = ("GPU %d: expected a device for this id of R, found none in the topology"):format(
+            view.unknown_ids[1])
+    end
+    for _, mismatch in ipairs(mismatches) do
+        if view.gpu_ids[mismatch.gpu] then
+            own = own or mismatch.text
+        else
+            other = other or mismatch.text
+        end
+    end
+    for _, gpu in ipairs(found and not own and view.gpus or {}) do
+        if found[gpu.place].closed then
+            local text = ("GPU %d: expected %s, found it closed to this job (%s)"):format(
+                view.gpu_ids[gpu][1], gpu.name, found[gpu.place].closed)
+            -- A job that has GPUs only because it has the whole node may not want them.
+            if import("request").gpus then
+                return text, other
+            end
+            return nil, other or text
+        end
+    end
+    return own, other
+end
+
+-- Gives its verdict to a GPU job whose node did not pass.
+function trouble.judge(view, found, mismatches, doubt)
+    local own, other = problems(view, found, mismatches)
+    local advice = "an admin should run flux-topo verify on " .. job.host
+    if settings.is_off() then
+        job.verdict = "off"
+    elseif own then
+        trouble.refuse(own, advice)
+    elseif other then
+        job.verdict, job.problem = "warn", other
+        trouble.say(("%s; the job goes on, and %s"):format(other, advice))
+    else
+        job.verdict, job.problem = "unchecked", doubt
+        trouble.say("the GPUs are unchecked: " .. doubt)
+    end
+end
+
+-- Stands in for the devices of a node that cannot be read: each runtime is taken to count by address.
+function trouble.assumed_units(class)
+    local units, counts = {}, {}
+    for i, gpu in ipairs(class.gpus) do
+        counts[gpu.vendor] = (counts[gpu.vendor] or 0) + 1
+        local is_mig = gpu.mode:find("^mig") -- It has no index.
+        units[i] = {name = gpu.name, vendor = gpu.vendor, mask = not is_mig and counts[gpu.vendor] - 1 or nil}
+    end
+    return units
+end
+
+return trouble
