@@ -2,6 +2,7 @@
 
 import codecs
 import random
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -19,6 +20,7 @@ from verify.vectors import KFD, NVIDIA, node, record, swap_kfd_halves
 from flux_topo.bundled import ETC
 from flux_topo.discover import discover_xml_text
 from flux_topo.errors import InputError
+from flux_topo.model import idset
 from flux_topo.model.label import Label
 from flux_topo.model.nodeclass import classify
 from flux_topo.settings import load_settings
@@ -141,38 +143,97 @@ def mutants(texts, alphabet, count):
         yield text
 
 
+READ_LABELS = """
+local label = import("label")
+local function list(ids) return table.concat(ids, ",") end
+for _, text in ipairs(texts) do
+    local class, reason = label.parse(text)
+    local facts = {class and class.lanes or assert(reason) and "refused"}
+    local function add(...) facts[#facts + 1] = table.concat({...}, " ") end
+    if class and class.ncores < 1000 then
+        for core = 0, class.ncores - 1 do
+            add(list(label.cpus(class, core)), (class.domain_of[core] or 0) - 1)
+        end
+        for _, domain in ipairs(class.domains) do add(list(domain.numa), domain.package) end
+        for _, g in ipairs(class.gpus) do
+            add(list(g.ids), g.name, g.product, g.mode, g.domain - 1, list(g.numa), list(g.near),
+                tostring(g.shared))
+        end
+        for _, nic in ipairs(class.nics) do add(nic.name, nic.pci, nic.domain - 1) end
+    end
+    print((table.concat(facts, "|"):gsub("[^ -~]", "")))
+end
+"""
+
+
+def facts_of(label):
+    """What READ_LABELS prints."""
+    node = label.node_class
+    rows = [(label.lanes,)]
+    if len(node.cpus) < 1000:
+        rows += [(cpus, node.domain_of_core.get(i, -1)) for i, cpus in enumerate(node.cpus)]
+        rows += [(domain.numa, domain.package) for domain in node.domains]
+        for g in node.gpus:
+            product, shared = f"{g.vendor_id:04x}:{g.device_id:04x}", str(g.shared).lower()
+            rows.append((g.ids, g.identity, product, g.mode, g.domain, g.numa, g.near, shared))
+        rows += [(nic.name, nic.pci, nic.domain) for nic in node.nics]
+    text = "|".join(
+        " ".join(",".join(map(str, cell)) if type(cell) is tuple else str(cell) for cell in row)
+        for row in rows
+    )
+    return re.sub("[^ -~]", "", text)
+
+
 @pytest.mark.parametrize("lua", VERSIONS)
 def test_a_damaged_label_is_refused_or_read_as_python_reads_it(lua):
-    labels = [str(Label(classify(record(name)))) for name in ("sample", "amd-cpx", "nvidia-mig")]
+    classes = [classify(record(name)) for name in ("sample", "amd-cpx", "nvidia-mig")]
+    classes.append(classify(record("sample"), shares={"nvidia-h100-80gb": 3}))
+    labels = [str(Label(node_class, "full")) for node_class in classes]
     texts = labels + list(mutants(labels, [*"0123456789~;/:*+-%af ", "9" * 30], 1500))
-    lines = script(
-        """
-        for _, text in ipairs(texts) do
-            local class, reason = import("label").parse(text)
-            local facts = {class and class.ncores or assert(reason) and "refused"}
-            for _, gpu in ipairs(class and class.gpus or {}) do
-                local ids = table.concat(gpu.ids, ",")
-                facts[#facts + 1] = ids .. "=" .. gpu.name .. "@" .. gpu.domain - 1
-            end
-            print(table.concat(facts, " "))
-        end
-        """,
-        lua,
-        texts=texts,
-    )
+    lines = script(READ_LABELS, lua, texts=texts)
     agreed = 0
     for text, line in zip(texts, lines):
         try:
-            read = Label.parse(text).node_class
+            read = Label.parse(text)
         except InputError:
             continue
-        if str(Label(read, Label.parse(text).lanes)) == text:
-            gpus = (f"{','.join(map(str, g.ids))}={g.identity}@{g.domain}" for g in read.gpus)
-            assert line == " ".join([str(len(read.cpus)), *gpus]), text
+        if str(read) == text:
+            assert line == facts_of(read), text
             agreed += 1
     assert len(lines) == len(texts)
     assert agreed > 50
     assert lines.count("refused") > 500
+
+
+@pytest.mark.parametrize("lua", VERSIONS)
+def test_a_damaged_idset_is_refused_or_read_as_python_reads_it(lua):
+    alphabet = [*"0123456789,-[] x", "9" * 30]
+    texts = ["", *mutants(["0-3,8,10-11,40", "[2,5-17]", "7"], alphabet, 1500)]
+    code = """
+    local idset = import("idset")
+    for _, text in ipairs(texts) do
+        local ok, ids = pcall(idset.parse, text)
+        local canonical, members = ok and idset.encode(ids), {}
+        for id = 0, ok and 49 or -1 do
+            members[#members + 1] = idset.has(canonical, id) and id or nil
+        end
+        print(ok and canonical .. " " .. table.concat(members, ",") or "refused")
+    end
+    """
+    lines = script(code, lua, texts=texts)
+    agreed = 0
+    for text, line in zip(texts, lines):
+        try:
+            read = idset.parse(text)
+        except InputError:
+            continue
+        # Flux writes ids in ascending order, and the Lua takes no other.
+        if line != "refused" or idset.encode(read) == text:
+            members = ",".join(str(i) for i in read if i < 50)
+            assert line == f"{idset.encode(read)} {members}", text
+            agreed += 1
+    assert len(lines) == len(texts)
+    assert min(agreed, lines.count("refused")) > 200
 
 
 SETTINGS = [
@@ -243,6 +304,37 @@ def test_a_damaged_map_raises_nothing(lua):
     """
     *lines, wide = script(code, lua, texts=texts)
     assert (set(lines), wide) == ({"0", "4"}, "0-1,64")
+
+
+@pytest.mark.parametrize("lua", VERSIONS)
+def test_a_map_is_the_same_as_lists_and_as_masks(lua):
+    chance = random.Random(4)
+    sets = [chance.sample(range(200), chance.randint(1, 9)) for _ in range(200)]
+    texts = []
+    for its in sets:
+        bits = sum(1 << i for i in its)
+        words = ",".join(f"0x{bits >> shift & 0xFFFFFFFF:08x}" for shift in range(192, -1, -32))
+        texts.append(f"map:{','.join(map(str, its))};{idset.encode(its)};{bits:#x};{words}")
+    code = """
+    local idset, maps = import("idset"), import("maps")
+    for _, text in ipairs(texts) do
+        for _, ids in ipairs(maps.parse(text, 5)) do print(idset.encode(ids)) end
+    end
+    """
+    assert script(code, lua, texts=texts) == [idset.encode(its) for its in sets for _ in range(5)]
+
+
+@pytest.mark.parametrize("option", ["cpu-affinity", "gpu-affinity", "taskmap", "topo", "mpibind"])
+def test_an_odd_shell_option_is_no_fault_and_gives_no_other_gpu(option, tmp_path):
+    node_class = node("amd-cpx", tmp_path)
+    names = "verify", "policy", "report", "nic", "share"
+    values = [1, True, "", "map:", "map:;", "map:999", "map:0x", "verbose", "per-task,x", [1]]
+    for value in [*values, *(dict.fromkeys(names, value) for value in (0, "%", [1]))]:
+        options = {"gpu-affinity": "per-task", option: value}
+        job = start(node_class, tmp_path, cores="0-1", gpus=[8, 9], ntasks=2, options=options)
+        assert job.event["verdict"] == "pass", value
+        for env in job.tasks:
+            assert set(runtimes.reached(env, tmp_path)) <= {"0000:85:00.0#0", "0000:85:00.0#1"}
 
 
 @pytest.mark.parametrize("name", ["amd-cpx", "nvidia-mig"])
