@@ -12,6 +12,7 @@ from flux_topo.health.history import instance_history, read_history
 from flux_topo.health.suspects import HostScore, rank_hosts
 from flux_topo.instance.broker import Broker
 from flux_topo.model import hostlist
+from flux_topo.show.words import aligned, printable
 
 
 @click.command("suspects")
@@ -69,13 +70,9 @@ def _print_table(scores: list[HostScore]) -> None:
             str(score.failures),
             f"{score.expected:.1f}",
             f"{score.p_value:.2g}",
-            "".join(c if c.isprintable() else "?" for c in ",".join(score.recent_failures[:3])),
+            printable(",".join(score.recent_failures[:3])),
             "suspect" if score.suspect else score.note,
         )
         for score in scores
     ]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    for row in rows:
-        cells = (f"{cell:{side}{width}}" for cell, side, width in zip(row, "<>>>><<", widths))
-        click.echo("  ".join(cells).rstrip())
-    click.echo()
+    click.echo("\n".join(aligned(rows, right=(1, 2, 3, 4))) + "\n")

@@ -63,6 +63,13 @@ class NotDrained(FluxError):
     """The node stays as it is, and the message says why."""
 
 
+def require_owner(broker: Broker) -> None:
+    try:
+        broker.require_owner("drain; for root, set access.allow-root-owner")
+    except FluxError as error:
+        raise NotDrained(str(error)) from None
+
+
 def drain(broker: Broker, rank: int, why: str, percent: float) -> None:
     """Put `rank` in quarantine, unless it is there already."""
 
@@ -76,6 +83,7 @@ def drain(broker: Broker, rank: int, why: str, percent: float) -> None:
             raise NotDrained(f"health.max-drained allows {cap} in quarantine at once")
         return True
 
+    require_owner(broker)
     # When a bad threshold fails every node, most of them turn back here and write nothing.
     if not must_drain(set()):
         return

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import json
 import sys
 import time
@@ -16,7 +15,7 @@ from flux_topo.health import drains
 from flux_topo.health.check import FAIL, OK
 from flux_topo.health.drains import Drain, Drains, NotDrained
 from flux_topo.health.preflight import Report, failures
-from flux_topo.instance.broker import Broker, RpcError, run_flux
+from flux_topo.instance.broker import Broker, run_flux
 from flux_topo.settings.health import HealthSettings
 
 #: Seconds between a failure and the second look that must confirm it.
@@ -44,7 +43,6 @@ def quarantine(
     why = "; ".join(confirmed)
     broker = Broker()
     try:
-        _require_owner(broker)
         drains.drain(broker, int(broker.attribute("rank") or 0), why, settings.max_drained)
     except NotDrained as refusal:
         return f"unhealthy ({why}), but not drained: {refusal}"
@@ -61,7 +59,7 @@ def recheck(settings: HealthSettings) -> Iterator[str]:
     A drained node runs no job and so no hook. This runs elsewhere, from a timer.
     """
     broker = Broker()
-    _require_owner(broker)
+    drains.require_owner(broker)
     drains.trim_claims(time.time())
     state = Drains.read(broker)
     ours, hosts = state.ours, state.resources.hosts
@@ -117,13 +115,3 @@ def _read_counts() -> dict[str, int]:
         return dict(json.loads(run_flux("kvs", "get", "--raw", _COUNTS)))
     except (FluxError, ValueError):  # To start again only delays a node's return.
         return {}
-
-
-def _require_owner(broker: Broker) -> None:
-    try:  # Flux checks the sender's role first, so a request with no targets changes nothing.
-        broker.rpc("resource.drain", rank=0)
-    except RpcError as error:
-        if error.errno == errno.EPERM:
-            raise NotDrained(
-                "only the instance owner may drain; for root, set access.allow-root-owner"
-            ) from None

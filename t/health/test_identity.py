@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from shell.plain import script
 from support.commands import run
 
-from flux_topo.bundled import ETC
 from flux_topo.discover.identity import node_id
 
 LUAS = [lua for lua in ("lua5.1", "lua5.3", "lua5.4") if shutil.which(lua)]
@@ -41,9 +41,7 @@ def node(root, machine=MACHINE, **interfaces):
 
 
 def lua_id(lua, root):
-    program = 'print(dofile(os.getenv("MODULE")).read(os.getenv("ROOT")))'
-    env = {"MODULE": ETC / "shell/topo/nodeid.lua", "ROOT": root}
-    printed = run(lua, "-e", program, env=env).stdout.strip()
+    [printed] = script('print(import("nodeid")(root))', lua, root=root)
     return None if printed == "nil" else printed
 
 

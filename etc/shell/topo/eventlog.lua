@@ -53,7 +53,7 @@ function eventlog.send(job, fault)
     end
     local entry = ('{"timestamp":%s,"name":"topo.verify","context":{"version":1,"host":%s,"rank":%d,'
         .. '"node_id":%s,"verdict":%s,"gpus":%s,"problem":%s}}\n'):format(
-        timestamp(), quoted(job.host), job.rank, quoted(import("nodeid").read(job.root)),
+        timestamp(), quoted(job.host), job.rank, quoted(import("nodeid")(job.root)),
         quoted(verdict), quoted(job.addresses), quoted(job.problem or fault))
     local value = {ver = 1, type = "val", data = base64(entry)}
     awaited = broker:send("kvs.commit", {

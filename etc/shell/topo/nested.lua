@@ -66,7 +66,7 @@ function nested.numbering(job, class, sum)
             return true
         end
     end
-    -- The one step whose cost grows with the instance. A seeded child does not come this far.
+    -- The one step whose cost grows with the instance. A seeded child with a grant is spared it.
     local cores, gpus = instances_share(job.rank)
     if cores and is_whole_class(class, cores, gpus) then
         return true

@@ -1,20 +1,13 @@
 -- A node's stable id. flux_topo/discover/identity.py computes the same, and gives the reasons.
 
+local import = ...
+local read = import("system").read
+
 local PRIME = 16777213
 local BURNED_IN, PORT_GUID, ASSIGNED = "a", "b", "c"
 
-local function contents(path)
-    local file = io.open(path, "rb")
-    if not file then
-        return ""
-    end
-    local text = file:read("*a")
-    file:close()
-    return text or ""
-end
-
 local function word(path)
-    return contents(path):match("^%s*(%S*)%s*$") or "?"
+    return (read(path) or ""):match("^%s*(%S*)%s*$") or "?"
 end
 
 local function exists(path)
@@ -55,15 +48,11 @@ local function digest(key)
     return ("%06x%06x%04x"):format(a, b, c % 65536)
 end
 
-local nodeid = {}
-
--- 16 hex digits for the node under `root` ("" or nil for this one), or nil if it has no network
--- card or machine id.
-function nodeid.read(root)
-    root = root or ""
+-- 16 hex digits for the node under `root`, or nil if it has no network card or machine id.
+return function(root)
     local key
     -- Plain Lua cannot list /sys/class/net.
-    for name in contents(root .. "/proc/net/dev"):gmatch("\n *([!-.0-9;-~]+):") do
+    for name in (read(root .. "/proc/net/dev") or ""):gmatch("\n *([!-.0-9;-~]+):") do
         key = address(root .. "/sys/class/net/" .. name, key) or key
     end
     if not key or key:sub(1, 1) == ASSIGNED then
@@ -74,5 +63,3 @@ function nodeid.read(root)
     end
     return key and digest(key)
 end
-
-return nodeid
