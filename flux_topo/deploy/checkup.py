@@ -9,12 +9,13 @@ from functools import cached_property
 from flux_topo.deploy.doctor import Finding
 from flux_topo.encode.fluxion import CLUSTER, LAYOUT_PROPERTY, filters_allow_lanes
 from flux_topo.encode.lanes import layout_of
-from flux_topo.errors import FluxError, TopoError
+from flux_topo.errors import FluxError, InputError, TopoError
 from flux_topo.instance import jobid, scheduler
 from flux_topo.instance.broker import Broker, RpcError
 from flux_topo.instance.configure import frobnicators, is_rewrite
-from flux_topo.instance.ingest import why_no_lanes
 from flux_topo.instance.survey import Progress, grouped, lacking, survey
+from flux_topo.instance.view import read_cluster, why_no_lanes
+from flux_topo.settings import Settings
 from flux_topo.verify import check_node
 
 _RELOAD = "flux topo reload"
@@ -26,7 +27,12 @@ def check_instance(progress: Progress | None = None) -> Iterator[Finding]:
     except TopoError as error:
         yield Finding("instance", "skip", str(error))
         return
-    for name, check in checkup.checks().items():
+    try:
+        checks = [*checkup.checks()]
+    except InputError as error:  # A label cannot be read, and every check needs them.
+        yield Finding("topology in R", "fail", str(error), "use the flux-topo that wrote R")
+        return
+    for name, check in checks:
         try:
             yield Finding(name, *check())
         except TopoError as error:
@@ -45,14 +51,17 @@ class _Checkup:
         self._resources = broker.resources()
         self._config = broker.rpc("config.get")
 
-    def checks(self) -> dict[str, Callable[[], tuple[str, ...]]]:
-        checks: dict[str, Callable[[], tuple[str, ...]]] = {"topology in R": self._labels}
+    def checks(self) -> Iterator[tuple[str, Callable[[], tuple[str, ...]]]]:
+        yield "topology in R", self._labels
         if self._resources.labels:
-            checks["graph"] = self._graph
+            yield "graph", self._graph
+            if self._fluxion:
+                yield "prune filters", self._filters
             if self._has_lanes:
-                checks |= {"prune filters": self._filters, "rewrite": self._rewrite}
-            checks["hardware"] = self._hardware
-        return checks | ({"leaks": self._leaks} if self._fluxion else {})
+                yield "rewrite", self._rewrite
+            yield "hardware", self._hardware
+        if self._fluxion:
+            yield "leaks", self._leaks
 
     @cached_property
     def _fluxion(self) -> bool:
@@ -64,7 +73,7 @@ class _Checkup:
 
     @cached_property
     def _has_lanes(self) -> bool:
-        return self._fluxion and bool(layout_of(self._resources).types)
+        return bool(layout_of(self._resources).types) and self._fluxion
 
     def _labels(self) -> tuple[str, ...]:
         hosts, labels = self._resources.hosts, self._resources.labels
@@ -91,19 +100,32 @@ class _Checkup:
             if error.errno != errno.ENOENT:
                 raise
             held = None
+        if ranks := scheduler.misplaced_ranks(self._broker, self._resources):
+            names = self._resources.hostlist(ranks)
+            return "fail", f"it ranks {names} wrongly, so jobs run on other hosts", _RELOAD
         if held != [layout.digest]:
             return "fail", "Fluxion does not hold the one that R's labels call for", _RELOAD
         return "ok", f"Fluxion holds it, with {' '.join(layout.types)}"
 
     def _filters(self) -> tuple[str, ...]:
-        filters = self._broker.rpc(f"{scheduler.RESOURCE}.params", rank=0)["params"][
-            "prune-filters"
-        ]
-        if not filters_allow_lanes(filters):
-            return "fail", f"{filters} hides every lane", _RELOAD
-        for module in scheduler.RESOURCE, scheduler.FEASIBILITY:
-            if not filters_allow_lanes(self._config.get(module, {}).get("prune-filters", "ALL:")):
-                return "fail", f"the config has none for {module} that allow lanes", _RELOAD
+        params = self._broker.rpc(f"{scheduler.RESOURCE}.params", rank=0)["params"]
+        filters = params["prune-filters"]
+        if self._has_lanes:
+            if not filters_allow_lanes(filters):
+                return "fail", f"{filters} hides every lane", _RELOAD
+            for module in scheduler.RESOURCE, scheduler.FEASIBILITY:
+                configured = self._config.get(module, {}).get("prune-filters", "ALL:")
+                if not filters_allow_lanes(configured):
+                    return "fail", f"the config has none for {module} that allow lanes", _RELOAD
+        entries = [entry.strip() for entry in filters.split(",")]
+        leaking = {"cluster:node", "ALL:node"}.intersection(entries)
+        if leaking and not read_cluster(self._broker, Settings()).whole_nodes:
+            rest = ",".join(entry for entry in entries if entry not in leaking) or "cluster:core"
+            return (
+                "warn",
+                f"with {min(leaking)}, jobs that share nodes can leak when Fluxion reloads",
+                f'set {scheduler.RESOURCE}.prune-filters = "{rest}", then {_RELOAD}',
+            )
         return "ok", filters
 
     def _rewrite(self) -> tuple[str, ...]:

@@ -64,8 +64,6 @@ class Risks:
         ]
 
     def _reason(self, job: int, running: bool) -> str | None:
-        if self._old == self._new:
-            return None
         try:
             if running:
                 return next(self._to_running(self._broker.job_value(job, "R")), None)
@@ -90,9 +88,13 @@ class Risks:
     def _to_running(self, document: Mapping[str, Any]) -> Iterator[str]:
         for rank, held in ResourceSet.from_json(document, "the job's R").hosts.items():
             old, new = self._old.kind_of(rank), self._new.kind_of(rank)
+            if held.name != (name := self._new.hosts[rank].name):  # See misplaced_ranks.
+                yield f"its R has {held.name} for rank {rank}, which is {name}"
             if old != new:
                 for reason in *_core_changes(held, old, new), *self._gpu_changes(rank, held):
                     yield f"on {held.name}, {reason}"
+        if self._old == self._new:
+            return
         # Under the rv1 match format Fluxion looks up every vertex of a job, or kills it.
         for vertex in document.get("scheduling", {}).get("graph", {}).get("nodes", ()):
             metadata = vertex["metadata"]

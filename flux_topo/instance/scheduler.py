@@ -10,6 +10,7 @@ from flux_topo.instance import jobid
 from flux_topo.instance.broker import Broker, RpcError
 from flux_topo.instance.rfile import TIMEOUT
 from flux_topo.model import idset
+from flux_topo.model.resources import ResourceSet
 
 RESOURCE = "sched-fluxion-resource"
 FEASIBILITY = "sched-fluxion-feasibility"
@@ -47,6 +48,9 @@ def scheduler_modules(broker: Broker, config: Mapping[str, Any]) -> list[Module]
     options = {RESOURCE: _not_in(config.get(RESOURCE, {}), _match_options(broker))}
     own = config.get(FEASIBILITY, {})
     options[FEASIBILITY] = {k: value for k, value in options[RESOURCE].items() if k not in own}
+    # These hold even if a reload turns back to the old config: under the stock ones it would leak.
+    if filters := config.get(RESOURCE, {}).get("prune-filters"):
+        options[RESOURCE]["prune-filters"] = filters
     if QMANAGER in modules:
         options[QMANAGER] = _queue_options(broker, config)
     return [
@@ -74,6 +78,18 @@ def load(broker: Broker, modules: list[Module]) -> None:
             broker.rpc("module.load", request, rank=0, timeout=TIMEOUT)
         if name in (RESOURCE, QMANAGER):
             broker.rpc(f"{name}.params", rank=0, timeout=TIMEOUT)
+
+
+def misplaced_ranks(broker: Broker, resources: ResourceSet) -> list[int]:
+    """Ranks that are another host in Fluxion's graph than in `resources`.
+
+    Flux ranks a configured R in the order of bootstrap.hosts, and leaves its graph as it is.
+    """
+    request = {"criteria": "status=up or status=down", "format": "rv1_nosched"}
+    document = broker.rpc(f"{RESOURCE}.find", request, rank=0, timeout=TIMEOUT)["R"]
+    held = ResourceSet.from_json(document, "Fluxion's graph").hosts if document else {}
+    hosts = resources.hosts
+    return [rank for rank in hosts if rank in held and held[rank].name != hosts[rank].name]
 
 
 def active_jobs(broker: Broker) -> dict[int, int]:

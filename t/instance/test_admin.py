@@ -5,8 +5,11 @@ import shutil
 
 import pytest
 from support.commands import refusal, topo
-from support.site import ADDRESSES, AMD, NVIDIA, site
+from support.instance import started
+from support.site import ADDRESSES, AMD, NVIDIA, flat_r, site
 
+from flux_topo.deploy.environment import plugin_environment
+from flux_topo.discover import discover_xml
 from flux_topo.instance import versions
 
 flux = pytest.mark.flux
@@ -121,6 +124,31 @@ def test_each_broken_link_is_named_and_its_fix_works(top, change, broken):
         top.flux("module", "load", f"sched-fluxion-{module}")
     top.run(*doctor(top.env)[broken]["fix"].split())
     assert doctor(top.env) == {}
+
+
+@flux
+def test_a_filter_that_counts_nodes_is_a_warning_where_they_are_shared(top):
+    def set_filters(filters):
+        table = {"sched-fluxion-resource": {"prune-filters": filters}}
+        change_config(top, lambda config: config.update(table))
+        top.flux("topo", "reload")
+
+    set_filters("cluster:core,cluster:node")
+    [check] = doctor(top.env).values()
+    assert (check["check"], check["status"]) == ("prune filters", "warn")
+    assert 'prune-filters = "cluster:core"' in check["fix"]
+    set_filters("cluster:core")
+    assert doctor(top.env) == {}
+
+
+@flux
+def test_a_label_of_a_later_version_is_one_failed_check(tmp_path):
+    document = flat_r([discover_xml(NVIDIA)])
+    document["execution"]["properties"] = {"topo2/new": "0"}
+    (tmp_path / "R").write_text(json.dumps(document))
+    conf = f"--conf=resource.path={tmp_path}/R", "--conf=resource.noverify=true"
+    with started("flux", "start", *conf, env=plugin_environment({})) as top:
+        assert doctor(top.env).keys() == {"topology in R"}
 
 
 def test_an_older_flux_lacks_what_came_later():

@@ -1,7 +1,7 @@
 """Make a `flux alloc` or `flux batch` instance topology-aware as it starts (flux-topo).
 
-A task that raises stops the instance, so these never do. An instance that is no job, or that has
-neither GPUs nor class labels, imports nothing of ours.
+A system instance has its graph checked instead. A task that raises stops the instance, so these
+never do. Any other instance, and a job with neither GPUs nor class labels, imports nothing of ours.
 """
 
 import contextlib
@@ -25,6 +25,8 @@ def setup(context):
     # Modprobe refuses a name that it does not know, and Fluxion may not be installed.
     if context.modprobe.has_task(FLUXION):
         plant.before.append(FLUXION)
+        check_order.after = [FLUXION, "sched-fluxion-feasibility"]
+        check_order.before = ["sched-fluxion-qmanager"]
 
 
 @task("topo-prepare", ranks="0", needs_attrs=IS_A_JOB)
@@ -38,8 +40,7 @@ def prepare(context):
         has_gpus = any(entry["children"].get("gpu") for entry in execution["R_lite"])
         labelled = any(re.match(r"topo[0-9]+/", name) for name in execution.get("properties", ()))
         if has_gpus or labelled:
-            with open(BOOTSTRAP, "rb") as source:
-                exec(source.read(), {"__file__": BOOTSTRAP, "__name__": "bootstrap"})
+            find_package()
             from flux_topo.instance.seed import Seed
 
             context.set("topo-seed", Seed(context.handle, job_r))
@@ -69,8 +70,19 @@ def plant(context):
     except Exception as error:  # The parent's labels stay: the job shell translates their ids.
         problem = str(error) or type(error).__name__
     if problem:
-        problem = " ".join(problem.split())
-        print(f"flux-topo: this instance will not align jobs: {problem}", file=sys.stderr)
+        warn(f"this instance will not align jobs: {problem}")
+
+
+@task("topo-order", ranks="0", after=["resource"], needs_config=["bootstrap"])
+def check_order(context):
+    try:
+        find_package()
+        from flux_topo.instance.hostorder import drop_misordered_graph
+
+        if problem := drop_misordered_graph(context.handle):
+            warn(f"this instance will not align jobs: {problem}")
+    except Exception as error:
+        warn(f"the order of the hosts in R's graph was not checked: {error}")
 
 
 @task("topo-follow", ranks=">0", before=["resource", "job-ingest"], needs_attrs=IS_A_JOB)
@@ -91,6 +103,15 @@ def load_in_every_shell(context):
             if stock != ours:
                 context.setenv("FLUX_TOPO_STOCK_INITRC", stock)
                 context.handle.attr_set("conf.shell_initrc", ours)
+
+
+def find_package():
+    with open(BOOTSTRAP, "rb") as source:
+        exec(source.read(), {"__file__": BOOTSTRAP, "__name__": "bootstrap"})
+
+
+def warn(text):
+    print("flux-topo:", *text.split(), file=sys.stderr)
 
 
 def ask(handle, topic, **payload):
