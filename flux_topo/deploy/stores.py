@@ -12,8 +12,9 @@ from typing import IO, Any
 
 from flux_topo.deploy.target import Current
 from flux_topo.encode.lanes import layout_of
+from flux_topo.encode.roster import roster_of
 from flux_topo.encode.writer import write_graph
-from flux_topo.errors import TopoError
+from flux_topo.errors import FluxError, TopoError
 from flux_topo.files import atomic_output
 from flux_topo.instance import rfile, scheduler
 from flux_topo.model.resources import ResourceSet
@@ -57,17 +58,19 @@ class Store:
             try:
                 self._put({key: self._writer(key) for key in self.files or ["path"]})
                 yield
-            except BaseException:
+            except BaseException as error:
                 before_undo()
                 old = {key: _copier(path) for key, path in copies.items()}
                 self._put(old or {"path": lambda stream: json.dump(self._old, stream)})
+                if isinstance(error, TopoError):
+                    raise FluxError(f"{error}; the instance has its old R again") from None
                 raise
 
     def _writer(self, key: str) -> _Writer:
         current, resources = self._current, self._resources
         if key == "scheduling":
             if current.fluxion:
-                return lambda stream: write_graph(resources, stream)
+                return lambda stream: write_graph(roster_of(resources), stream)
             return lambda stream: json.dump(self._old["scheduling"], stream)
         if "scheduling" in self.files:
             return lambda stream: json.dump(resources.to_json(), stream)

@@ -200,6 +200,30 @@ def test_a_failure_to_write_r_leaves_the_old_one_and_a_scheduler(top):
     assert exceptions(top, job, running(top, "-g1")) == []
 
 
+def test_fluxion_is_never_reloaded_in_vain_with_the_stock_filter_that_leaks(tmp_path):
+    with site(tmp_path, NVIDIA) as top:
+        reload(top, "--off")
+        assert "rmmod sched-fluxion" not in top.flux("dmesg")
+        top.run("sh", "-c", "ulimit -f 4; exec flux-topo reload", status=1)
+        assert "rmmod sched-fluxion" in top.flux("dmesg")
+        params = Broker(uri=top.env["FLUX_URI"]).rpc("sched-fluxion-resource.params")["params"]
+        assert ":node" not in params["prune-filters"]
+
+
+def test_a_config_that_changed_during_the_wait_is_not_undone(top):
+    reload(top, top.whole)
+    before = top.flux("config", "get")
+    job = hold(top, "--urgency=hold", "--requires=nvidia-h100-80gb")
+    process, _ = in_background(top, "--off")
+    with process:
+        limit = {"policy": {"limits": {"duration": "2h"}}}
+        top.flux("config", "load", stdin=json.dumps(json.loads(before) | limit))
+        top.flux("cancel", job)
+        assert "run it again" in process.stderr.read()
+    assert top.flux("config", "get", "policy.limits.duration") == "2h"
+    top.flux("config", "load", stdin=before)
+
+
 def test_the_scheduler_keeps_its_options(top):
     def load(resource, qmanager):
         for module in "qmanager", "feasibility", "resource":
