@@ -43,9 +43,9 @@ def command(ctx: click.Context, old: str, new: str, as_json: bool) -> None:
     try:
         settings = load_settings()
         before, after = read_description(old, settings), read_description(new, settings)
+        changes = differences(before, after)
     except TopoError as error:
         raise _Trouble(str(error)) from None
-    changes = differences(before, after)
     risks = _risks(after, settings) if changes else None
     if as_json:
         document = {

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from flux_topo.discover import is_json, read_node
+from flux_topo.discover import is_json, parse_node
 from flux_topo.encode.cluster import new_cluster
 from flux_topo.encode.inventory import read_inventory
 from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, parse_json, read_text
@@ -43,7 +43,7 @@ def read_description(path: StrPath, settings: Settings) -> Description:
         document = parse_json(text, name) if is_json(text) else None
         if isinstance(document, dict) and "execution" in document:
             return Description(ResourceSet.from_json(document, name), {})
-        record = read_node(path)
+        record = parse_node(text, name)
         records = {record.hostname or "node": record}
     return Description(new_cluster(records, settings), records, not os.path.isdir(path))
 

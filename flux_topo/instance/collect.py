@@ -47,7 +47,11 @@ def collect(
     answers, failures = survey("record", {*ranks.values()} - {*kept}, timeout, progress)
     for rank, answer in answers.items():
         name = resources.hosts[rank].name
-        record = replace(record_from_json(answer, name), hostname=name)
+        try:
+            record = replace(record_from_json(answer, "its record"), hostname=name)
+        except InputError as error:  # That node has another version of flux-topo.
+            failures[rank] = str(error)
+            continue
         with atomic_output(files.get(name) or os.path.join(directory, f"{name}.json")) as stream:
             stream.write(json.dumps(record_to_json(record), indent=1) + "\n")
-    return Harvest(sorted(answers), sorted(kept), failures)
+    return Harvest(sorted(answers.keys() - failures.keys()), sorted(kept), failures)

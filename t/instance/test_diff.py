@@ -110,3 +110,15 @@ def test_trouble_exits_with_2(tmp_path):
     (tmp_path / "cut").write_text('{"version": 1, "execution": {')
     assert "truncated" in refusal("diff", tmp_path / "cut", NVIDIA)
     assert "No such file" in topo("diff", NVIDIA, tmp_path / "absent", status=2).stderr
+
+
+def test_one_side_may_come_through_a_pipe():
+    assert topo("diff", "-", NVIDIA, stdin=NVIDIA.read_text()).stdout == ""
+
+
+def test_a_label_that_cannot_be_read_is_trouble_and_no_difference(tmp_path):
+    document = flat_r([SAMPLE])
+    (tmp_path / "old").write_text(json.dumps(document))
+    document["execution"]["properties"] = {"topo2/new": "0"}
+    (tmp_path / "new").write_text(json.dumps(document))
+    topo("diff", tmp_path / "old", tmp_path / "new", status=2)
