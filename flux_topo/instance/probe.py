@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import threading
 from typing import Any
@@ -14,6 +15,7 @@ from flux_topo.errors import TopoError
 from flux_topo.instance import reach
 from flux_topo.instance.broker import Broker
 from flux_topo.instance.survey import MARK, Survey
+from flux_topo.model.node import NodeRecord
 from flux_topo.model.record import record_to_json
 from flux_topo.verify import check_node
 
@@ -78,17 +80,24 @@ def _answer(question: str, broker: Broker) -> Any:
 def _layout(broker: Broker, root: str) -> dict[str, Any]:
     """The whole node, and how the ids of the instance behind `broker` lead into it."""
     record = discover_live(root)
-    # The broker's own topology numbers the cores of its R, and has only those it is bound to.
-    seen = discover_xml_text(broker.rpc_text("resource.topo-get"), "the broker's topology")
-    core_of_cpu = {cpu: core.id for core in record.cores for cpu in core.cpus}
-    if strange := [core for core in seen.cores if core.cpus[0] not in core_of_cpu]:
-        raise TopoError(f"Flux has CPU {strange[0].cpus[0]}, and the node does not")
     return {
         "record": record_to_json(record),
-        "cores": [core_of_cpu[core.cpus[0]] for core in seen.cores],
+        "cores": cores_in(broker.rpc_text("resource.topo-get"), record),
         "stock-order": [gpu.id for gpu in reach.stock_order(record, root, os.environ)],
         "reachable": [gpu.id for gpu in reach.reachable(record, root, os.environ)],
     }
+
+
+def cores_in(xml: str, record: NodeRecord) -> list[int]:
+    """The node's id of each core in a broker's topology, which has only those it is bound to."""
+    core_of_cpu = {cpu: core.id for core in record.cores for cpu in core.cpus}
+    # As a rule it has every CPU, and loading it would be a sixth of the work of seeding.
+    if set(map(int, re.findall(r'<object type="PU" os_index="([0-9]+)"', xml))) == set(core_of_cpu):
+        return [core.id for core in record.cores]
+    seen = discover_xml_text(xml, "the broker's topology")
+    if strange := [core for core in seen.cores if core.cpus[0] not in core_of_cpu]:
+        raise TopoError(f"Flux has CPU {strange[0].cpus[0]}, and the node does not")
+    return [core_of_cpu[core.cpus[0]] for core in seen.cores]
 
 
 def _verdict(broker: Broker, root: str) -> Any:

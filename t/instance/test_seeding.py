@@ -1,6 +1,7 @@
 """flux alloc and flux batch, on real brokers and shells."""
 
 import json
+from xml.etree import ElementTree
 
 import pytest
 from support import runtimes
@@ -24,6 +25,7 @@ from support.site import (
 from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover import discover_xml
 from flux_topo.instance.allocation import Part, classes_of
+from flux_topo.instance.probe import cores_in
 from flux_topo.model.nodeclass import classify
 from flux_topo.model.resources import Host, ResourceSet
 
@@ -296,3 +298,11 @@ def test_gpus_that_flux_renumbers_keep_their_addresses():
     [node] = classes_of({0: part}, ResourceSet({0: Host("n0", (0, 1), (0, 1))})).values()
     found = {i: (str(gpu.identity), gpu.near) for i, gpu in node.gpu_by_id.items()}
     assert found == {0: (ADDRESSES[2], (1,)), 1: (ADDRESSES[5], (0,))}
+
+
+def test_the_cores_of_a_broker_that_is_bound_to_one_socket():
+    record, tree = discover_xml(NVIDIA), ElementTree.parse(NVIDIA).getroot()
+    assert cores_in(NVIDIA.read_text(), record) == list(range(32))
+    machine = tree.find("object")
+    machine.remove(machine.find("object[@type='Package']"))
+    assert cores_in(ElementTree.tostring(tree, "unicode"), record) == list(range(16, 32))
