@@ -11,10 +11,10 @@ from flux_topo.discover import discover_xml_text, read_node
 from flux_topo.encode.cluster import new_cluster
 from flux_topo.encode.inventory import read_inventory
 from flux_topo.errors import InputError
-from flux_topo.files import MAX_LARGE_FILE, display_name, read_json, read_text
+from flux_topo.files import display_name, read_text
 from flux_topo.model.hostlist import MAX_HOSTS
+from flux_topo.model.loading import read_resources
 from flux_topo.model.nodeclass import LEVELS
-from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import load_settings
 
 MAX_BROKERS = 128
@@ -66,7 +66,7 @@ def command(
     )
     machine = None
     if resources:
-        cluster = ResourceSet.from_json(read_json(resources, MAX_LARGE_FILE), resources)
+        cluster = read_resources(resources)
     elif inventory:
         cluster = new_cluster(read_inventory(inventory), settings)
     else:

@@ -10,10 +10,10 @@ from typing import Any
 from flux_topo.deploy.stubs import NOTICE
 from flux_topo.encode.fluxion import lane_config
 from flux_topo.errors import InputError
-from flux_topo.files import MAX_LARGE_FILE, read_json, read_text
+from flux_topo.files import read_text
 from flux_topo.instance.configure import merged_config
 from flux_topo.model import hostlist
-from flux_topo.model.resources import ResourceSet
+from flux_topo.model.loading import read_resources
 from flux_topo.settings import parse_toml
 
 _HEAD = f"""\
@@ -81,5 +81,5 @@ def _host_count(config: Mapping[str, Any], root: Path) -> int:
     count = len(hostlist.parse(",".join(listed)))
     path = root / config.get("resource", {}).get("path", "").lstrip("/")
     if not count and path.is_file():
-        return len(ResourceSet.from_json(read_json(path, MAX_LARGE_FILE), str(path)).hosts)
+        return len(read_resources(path).hosts)
     return count

@@ -10,8 +10,9 @@ from flux_topo.discover import read_node
 from flux_topo.discover.here import default_root, host_name
 from flux_topo.encode.inventory import inventory_files
 from flux_topo.errors import FluxError, InputError
-from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, read_json
+from flux_topo.files import StrPath
 from flux_topo.instance.broker import Broker, RpcError
+from flux_topo.model.loading import read_resources
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import classify
 from flux_topo.model.resources import ResourceSet
@@ -64,7 +65,7 @@ def check_against_instance(inventory: StrPath | None = None) -> NodeCheck:
 
 def check_against_file(path: StrPath, inventory: StrPath | None = None) -> NodeCheck:
     """Check this node against the R in `path`."""
-    resources = ResourceSet.from_json(read_json(path, MAX_LARGE_FILE), display_name(path))
+    resources = read_resources(path)
     rank = _rank_by_name(resources)
     if rank is None:
         return _absent()
