@@ -1,28 +1,30 @@
-"""Keep a starting instance from scheduling on a graph whose ranks are other hosts."""
+"""Keep a starting instance from scheduling on a graph whose ranks are other hosts.
+
+Flux ranks a configured R in the order of bootstrap.hosts, and leaves its graph as it is.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 from flux_topo.encode.lanes import layout_of
-from flux_topo.instance import scheduler
 from flux_topo.instance.broker import Broker
+from flux_topo.instance.scheduler import FEASIBILITY, RESOURCE
+from flux_topo.model.loading import read_resources
 
 
 def drop_misordered_graph(handle: Any) -> str | None:
-    """Have Fluxion read R without such a graph, before any job starts. Returns why it did."""
+    """Tell Fluxion, before it loads, to read R without such a graph. Returns why, if it did."""
     broker = Broker(handle)
-    resources = broker.resources()
-    if scheduler.RESOURCE not in scheduler.loaded_modules(broker) or not layout_of(resources).types:
+    resources, config = broker.resources(), broker.rpc("config.get")
+    if not layout_of(resources).types:
         return None
-    ranks = scheduler.misplaced_ranks(broker, resources)
-    if not ranks:
+    # Fluxion could say what the graph has, but rc1 would then wait minutes for a large one.
+    path = config["resource"]["path"]
+    written = {(rank, host.name) for rank, host in read_resources(path).hosts.items()}
+    if all((rank, host.name) in written for rank, host in resources.hosts.items()):
         return None
-    modules = [
-        module._replace(arguments=[*module.arguments, "load-format=rv1exec_force"])
-        for module in scheduler.scheduler_modules(broker, broker.rpc("config.get"))
-    ]
-    scheduler.unload(broker, modules)
-    scheduler.load(broker, modules)
-    names = resources.hostlist(ranks)
-    return f"R's graph does not rank {names} as bootstrap.hosts does; flux topo reload mends it"
+    for module in RESOURCE, FEASIBILITY:
+        config.setdefault(module, {})["load-format"] = "rv1exec_force"
+    broker.rpc("config.load", config)
+    return f"{path} does not rank its hosts as bootstrap.hosts does; flux topo reload mends it"

@@ -81,10 +81,7 @@ def load(broker: Broker, modules: list[Module]) -> None:
 
 
 def misplaced_ranks(broker: Broker, resources: ResourceSet) -> list[int]:
-    """Ranks that are another host in Fluxion's graph than in `resources`.
-
-    Flux ranks a configured R in the order of bootstrap.hosts, and leaves its graph as it is.
-    """
+    """Ranks that are another host in Fluxion's graph than in `resources`. See hostorder.py."""
     request = {"criteria": "status=up or status=down", "format": "rv1_nosched"}
     document = broker.rpc(f"{RESOURCE}.find", request, rank=0, timeout=TIMEOUT)["R"]
     held = ResourceSet.from_json(document, "Fluxion's graph").hosts if document else {}

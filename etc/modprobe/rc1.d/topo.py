@@ -25,8 +25,7 @@ def setup(context):
     # Modprobe refuses a name that it does not know, and Fluxion may not be installed.
     if context.modprobe.has_task(FLUXION):
         plant.before.append(FLUXION)
-        check_order.after = [FLUXION, "sched-fluxion-feasibility"]
-        check_order.before = ["sched-fluxion-qmanager"]
+        check_order.before.append(FLUXION)
 
 
 @task("topo-prepare", ranks="0", needs_attrs=IS_A_JOB)
@@ -73,7 +72,14 @@ def plant(context):
         warn(f"this instance will not align jobs: {problem}")
 
 
-@task("topo-order", ranks="0", after=["resource"], needs_config=["bootstrap"])
+@task(
+    "topo-order",
+    ranks="0",
+    after=["resource"],
+    before=["job-manager"],
+    needs=["resource"],
+    needs_config=["bootstrap", "resource.path"],
+)
 def check_order(context):
     try:
         find_package()
