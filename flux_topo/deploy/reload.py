@@ -59,8 +59,12 @@ def reload(
     if broker.attribute("rank") != "0":
         raise TopoError("this runs on rank 0: flux exec -r 0 flux topo reload")
     config = _next_config(current, resources)
-    if not resources.labels and (resources, config) == (current.resources, current.config):
-        return Outcome([], [])  # Nothing of ours is here, and stock Fluxion leaks when it reloads.
+    if not resources.labels and resources == current.resources:
+        # At most the rewrite is ours. R may be one that we cannot replace, and stock Fluxion can
+        # leak when it reloads.
+        if not dry_run and config != current.config:
+            broker.rpc("config.load", config, rank=0)
+        return Outcome([], [])
     store = Store(current, resources)
     risks = Risks(broker, current.resources, resources)
     if not force:

@@ -199,3 +199,16 @@ def test_an_installed_site_serves_users_who_set_nothing(tmp_path):
             assert ran.verified
             assert lane_of(inner, ran.job)
         assert "reload --off" in refusal("uninstall", "--prefix", prefix, env=top.env)
+
+
+@pytest.mark.flux
+def test_a_site_whose_r_cannot_hold_a_graph_can_still_go_back(tmp_path):
+    topo("install", "--prefix", tmp_path)
+    resource = '[resource]\nnoverify = true\n[[resource.config]]\nhosts = "n0"\ncores = "0"\n'
+    write(tmp_path / CONF / "resource.toml", resource)
+    launcher = "flux", "start", "-s1", "--test-hosts=n0", f"--config-path={tmp_path / CONF}"
+    with started(*launcher) as top:
+        assert "resource.path" in topo("reload", env=top.env, status=1).stderr
+        topo("reload", "--off", env=top.env)
+        topo("uninstall", "--prefix", tmp_path, env=top.env)
+        top.flux("run", "true")
