@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 import signal
 import sys
 
@@ -55,6 +56,11 @@ class _LazyGroup(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
+        for parameter in command.params:
+            shown = parameter.metavar or str(parameter.name).upper()
+            if parameter.type is click.STRING and re.search("FILE|DIR|^R$", shown):
+                # So that a shell completes it. Our readers have their own words for a bad path.
+                parameter.type = click.Path(readable=False)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

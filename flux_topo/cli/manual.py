@@ -62,7 +62,8 @@ def _page() -> Iterator[str]:
         context = click.Context(command, top, name)
         yield f'.SS "{_escape(" ".join((name, *command.collect_usage_pieces(context))))}"'
         yield from _paragraphs(command.help)
-        records = (parameter.get_help_record(context) for parameter in command.params)
+        options = (p for p in command.params if isinstance(p, click.Option))
+        records = (option.get_help_record(context) for option in options)
         yield from _terms(dict(filter(None, records)))
     for title, terms in _CLOSING.items():
         yield f".SH {title}"

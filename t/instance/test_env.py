@@ -52,6 +52,13 @@ def test_an_interactive_bash_completes_commands_and_options():
     assert done.stdout.split() == ["doctor", "--dry-run"]
 
 
+@pytest.mark.parametrize("line", ["encode --xml", "sandbox --resources", "validate", "diff"])
+def test_a_path_completes_as_one(line):
+    words = f"flux-topo {line}"
+    env = {"COMP_WORDS": words, "COMP_CWORD": len(words.split())}
+    assert run("flux-topo", env=env | {"_FLUX_TOPO_COMPLETE": "bash_complete"}).stdout == "file,\n"
+
+
 def test_the_installed_completion_is_valid_bash():
     script = shared_files()["bash-completion/completions/flux-topo"]
     assert "flux-topo" in run("bash", "-c", f"{script}\ncomplete -p flux-topo").stdout
@@ -64,6 +71,7 @@ def test_the_man_page_has_every_command_and_option():
         options = [p for p in group.get_command(None, name).params if not getattr(p, "hidden", 1)]
         assert all(option.opts[-1] in section for option in options)
         assert "Examples:" in section
+        assert section.count(".TP") == len(options)
 
 
 @needs("groff")
