@@ -15,16 +15,20 @@ from flux_topo.deploy.places import Places
 
 def location_options(function: Callable[..., None]) -> Callable[..., None]:
     """The options that install and uninstall share."""
-    folder: Any = click.Path(file_okay=False, path_type=Path)
+    folder: Any = {"type": click.Path(file_okay=False), "callback": _folder, "metavar": "DIR"}
     for option in (
         click.option("--dry-run", is_flag=True, help="Only say what would be done."),
-        click.option("--root", type=folder, default="/", metavar="DIR", help="A staging root [/]."),
-        click.option(
-            "--prefix", type=folder, metavar="DIR", help="Flux's prefix [that of `flux`]."
-        ),
+        click.option("--root", default="/", help="A staging root [/].", **folder),
+        click.option("--prefix", help="Flux's prefix [that of `flux`].", **folder),
     ):
         function = option(function)
     return function
+
+
+def _folder(ctx: click.Context, parameter: click.Parameter, name: str | None) -> Path | None:
+    if name == "":  # An unset shell variable would install into the current directory.
+        raise click.BadParameter("it is empty")
+    return None if name is None else Path(name)
 
 
 def places_of(prefix: Path | None) -> Places:

@@ -49,6 +49,8 @@ def command(
       flux topo reload nodes/ --hosts 'n[0-15]'
       flux topo reload --off
     """
+    if source == "":  # An unset shell variable must not mean "ask the nodes".
+        raise click.UsageError("SOURCE is empty")
     if off and source:
         raise click.UsageError("give SOURCE or --off, not both")
     if wait and force:

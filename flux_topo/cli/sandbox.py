@@ -54,10 +54,12 @@ def command(
       flux-topo sandbox --xml node.xml --nodes 4 -- flux resource list
       flux-topo sandbox --exec --xml node.xml -- flux run -g1 -o topo.report true
     """
-    if [xml, inventory, resources].count(None) != 2:
+    if sum(map(bool, (xml, inventory, resources))) != 1:
         raise click.UsageError("give one of --xml, --inventory and --resources")
     if (real or nodes) and not xml:
         raise click.UsageError("--exec and --nodes go with --xml")
+    if domain and resources:
+        raise click.UsageError("--resources has its domains already: give --domain to encode")
     if real and (nodes or 1) > MAX_BROKERS:
         raise click.UsageError(f"--exec starts a broker for each node, and at most {MAX_BROKERS}")
     settings = load_settings()
@@ -67,6 +69,8 @@ def command(
     machine = None
     if resources:
         cluster = read_resources(resources)
+        if not cluster.hosts:
+            raise InputError(f"{display_name(resources)}: R has no hosts")
     elif inventory:
         cluster = new_cluster(read_inventory(inventory), settings)
     else:

@@ -155,3 +155,18 @@ def test_an_older_flux_lacks_what_came_later():
     assert versions.lacks("flux-core", (0, 88, 0)) == versions.lacks("Fluxion", (0, 54, 0)) == []
     assert [text[-6:] for text in versions.lacks("flux-core", (0, 79, 1))] == ["(0.82)", "(0.84)"]
     assert "child" in versions.lacks("Fluxion", (0, 50, 0))[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("reload", ""), "empty"),
+        (("install", "--prefix=/usr", "--root="), "empty"),
+        (("sandbox", "--xml=", "true"), "give one of"),
+        (("sandbox", "--resources=R", "true"), "no hosts"),
+        (("sandbox", "--resources=R", "--domain=l3", "true"), "--domain"),
+    ],
+)
+def test_an_argument_that_cannot_have_been_meant(tmp_path, arguments, cause):
+    (tmp_path / "R").write_text('{"version": 1, "execution": {"R_lite": [], "nodelist": []}}')
+    assert cause in refusal(*arguments, cwd=tmp_path)
