@@ -6,19 +6,19 @@ import click
 
 from flux_topo.cli.progress import counter
 from flux_topo.discover import discover_live, read_node
-from flux_topo.encode.cluster import amended, new_cluster
+from flux_topo.encode.cluster import amended, new_cluster, read_to_amend
 from flux_topo.encode.inventory import read_inventory
 from flux_topo.encode.output import write_resources
 from flux_topo.encode.roster import roster_alike, roster_of
 from flux_topo.errors import InputError
-from flux_topo.files import MAX_LARGE_FILE, display_name, read_json
+from flux_topo.files import display_name
 from flux_topo.model import hostlist
 from flux_topo.model.hostlist import Hostlist
 from flux_topo.model.label import LANE_SETS
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.model.resources import ResourceSet
-from flux_topo.settings import Settings, load_settings
+from flux_topo.settings import load_settings
 
 
 @click.command()
@@ -61,10 +61,12 @@ def command(
         raise click.UsageError("--graph-only has nothing to write when lanes is none")
     names = None if hosts is None else _distinct(Hostlist(hosts))
     flat = ""
-    if amend is not None:
-        resources = _amended(amend, xml, inventory, names, settings)
+    if amend:
+        old, other_keys = read_to_amend(amend)
+        resources = amended(old, _records_for(old, amend, xml, inventory, names), settings)
         flat = resources.hostlist(resources.hosts.keys() - resources.labels.keys())
         roster = roster_of(resources)
+        roster.document.update(other_keys)
     elif inventory:
         roster = roster_of(new_cluster(_inventory(inventory, names), settings))
     else:
@@ -85,19 +87,18 @@ def _distinct(names: Hostlist) -> Hostlist:
     return names
 
 
-def _amended(
-    path: str, xml: str | None, inventory: str | None, names: Hostlist | None, settings: Settings
-) -> ResourceSet:
-    old = ResourceSet.from_json(read_json(path, MAX_LARGE_FILE), display_name(path))
+def _records_for(
+    old: ResourceSet, path: str, xml: str | None, inventory: str | None, names: Hostlist | None
+) -> dict[str, NodeRecord]:
     there = dict.fromkeys(host.name for host in old.hosts.values())
     if strangers := [name for name in names or () if name not in there]:
         raise InputError(f"{path} has no host {hostlist.encode(strangers)}")
     if not inventory:
-        return amended(old, dict.fromkeys(names or there, _record(xml)), settings)
+        return dict.fromkeys(names or there, _record(xml))
     records = _inventory(inventory, names)
     if there.keys().isdisjoint(records):
         raise InputError(f"{inventory} has a file for none of the hosts in {path}")
-    return amended(old, records, settings)
+    return records
 
 
 def _inventory(directory: str, names: Hostlist | None) -> dict[str, NodeRecord]:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from flux_topo.encode.labelling import site_class, whole_host, with_classes, without_topology
+from flux_topo.encode.lanes import foreign_types
 from flux_topo.errors import InputError
+from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, read_text
 from flux_topo.model.idset import Ids
+from flux_topo.model.loading import parse_without_graph
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import NodeClass
 from flux_topo.model.resources import Host, ResourceSet
@@ -21,6 +25,24 @@ def new_cluster(records: Mapping[str, NodeRecord], settings: Settings) -> Resour
     ids = {key: whole_host("", node)[1:] for key, node in wholes.items()}
     hosts = {rank: Host(name, *ids[id(classes[rank])]) for rank, name in zip(classes, records)}
     return with_classes(ResourceSet(hosts), classes, settings.graph.lanes)
+
+
+def read_to_amend(path: StrPath) -> tuple[ResourceSet, dict[str, Any]]:
+    """The R in `path`, and its top-level keys that are not Flux's."""
+    name, foreign = display_name(path), set[str]()
+    text = read_text(path, MAX_LARGE_FILE)
+    try:
+        document = parse_without_graph(text, name, lambda x, _: foreign.update(foreign_types(x)))
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{name}: its graph is malformed; flux-topo validate says where") from None
+    if foreign:
+        raise InputError(
+            f"{name}: its graph has {min(foreign)} vertices, which would be lost;"
+            " if that is meant, take out its scheduling key"
+        )
+    resources = ResourceSet.from_json(document, name)
+    own = "version", "execution", "scheduling"
+    return resources, {key: value for key, value in document.items() if key not in own}
 
 
 def amended(

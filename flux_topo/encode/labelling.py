@@ -50,7 +50,7 @@ def with_classes(
     for ranks in groups.values():
         host, node = resources.hosts[ranks[0]], classes[ranks[0]]
         _check_ids(host, node)
-        for name in (str(Label(node, lanes)), *_gpu_properties(node, host.gpus)):
+        for name in (str(Label(node, lanes)), *_pools_and_modes(node, host.gpus)):
             properties[name] = _union(properties.get(name, ()), ranks)
     return replace(resources, properties=properties)
 
@@ -62,7 +62,7 @@ def without_topology(resources: ResourceSet) -> ResourceSet:
     ours: dict[str, set[int]] = {}
     for kind, ranks in resources.kinds.items():
         if node := kind.node_class:
-            for name in (kind.label, *_gpu_properties(node, tuple(node.gpu_by_id))):
+            for name in (kind.label, *_pools_and_modes(node, tuple(node.gpu_by_id))):
                 ours.setdefault(name, set()).update(ranks)
     properties = {
         name: tuple(rank for rank in ranks if rank not in ours.get(name, ()))
@@ -75,7 +75,7 @@ def _union(first: Ids, second: list[int]) -> Ids:
     return tuple(sorted({*first, *second} if first else second))
 
 
-def _gpu_properties(node: NodeClass, ids: Ids) -> set[str]:
+def _pools_and_modes(node: NodeClass, ids: Ids) -> set[str]:
     gpus = [node.gpu_by_id[gpu_id] for gpu_id in ids]
     return {gpu.pool for gpu in gpus} | {mode for gpu in gpus if (mode := mode_property(gpu))}
 

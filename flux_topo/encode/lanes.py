@@ -9,9 +9,10 @@ digests through Fluxion, so what a label of one version yields must never change
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from typing import Any
 
 from flux_topo.encode.places import (
     NO_DOMAIN,
@@ -56,6 +57,14 @@ def layout_of(resources: ResourceSet) -> Layout:
 
 def is_lane(vertex_type: str) -> bool:
     return vertex_type == DOMAIN or vertex_type.startswith("lane-")
+
+
+def foreign_types(vertices: Iterable[Any]) -> set[str]:
+    """The types among JGF vertices, such as ssd, that our graph in their place would lose."""
+    types = {vertex["metadata"]["type"] for vertex in vertices}
+    return {
+        name for name in types - {"cluster", "rack", "node", "core", "gpu"} if not is_lane(name)
+    }
 
 
 def has_own_nic(node: NodeClass, gpu: ClassGpu) -> bool:

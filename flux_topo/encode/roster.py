@@ -14,8 +14,12 @@ from flux_topo.model.node import NodeRecord
 from flux_topo.model.resources import Kind, ResourceSet
 from flux_topo.settings import Settings
 
-#: A node's rank, name, kind and properties.
-Entry = tuple[int, str, Kind, tuple[str, ...]]
+
+class Entry(NamedTuple):
+    rank: int
+    host: str
+    kind: Kind
+    properties: tuple[str, ...]
 
 
 class Roster(NamedTuple):
@@ -34,7 +38,7 @@ def roster_of(resources: ResourceSet) -> Roster:
         for name, ranks in sorted(resources.properties.items()):
             properties.update((rank, (*properties.get(rank, ()), name)) for rank in ranks)
         for rank, host in resources.hosts.items():
-            yield rank, host.name, resources.kind_of(rank), properties.get(rank, ())
+            yield Entry(rank, host.name, resources.kind_of(rank), properties.get(rank, ()))
 
     kinds = tuple(resources.kinds)
     return Roster(resources.to_json(), layout_of(resources), kinds, len(resources.hosts), nodes)
@@ -52,5 +56,5 @@ def roster_alike(record: NodeRecord, hosts: Hostlist, settings: Settings) -> Ros
     execution["nodelist"] = [hostlist.encode(hosts)]
     execution["properties"] = dict.fromkeys(properties, ranks)
     return one._replace(
-        size=size, nodes=lambda: ((rank, host, kind, properties) for rank, host in enumerate(hosts))
+        size=size, nodes=lambda: (Entry(*pair, kind, properties) for pair in enumerate(hosts))
     )

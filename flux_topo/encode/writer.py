@@ -49,7 +49,7 @@ def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
         # Half of all edges start at a node, so nodes get the shortest ids.
         first = roster.size + 1
         for node_id, entry in enumerate(roster.nodes(), 1):
-            template = templates[entry[2]]
+            template = templates[entry.kind]
             yield template, entry, [repr(node_id), *map(repr, range(first, first + template.size))]
             first += template.size
 

@@ -233,6 +233,17 @@ def test_a_full_disk_leaves_the_old_output_whole(tmp_path):
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
 
+def test_amending_loses_nothing(tmp_path):
+    r = encode("--xml", SAMPLE, "--hosts", "n0") | {"attributes": {"site": "a"}}
+    (path := tmp_path / "R").write_text(json.dumps(r))
+    assert encode("--xml", SAMPLE, "--amend", path) == r
+    ssd = {"type": "ssd", "paths": {"containment": "/cluster0/ssd0"}}
+    r["scheduling"]["graph"]["nodes"].append({"id": "999", "metadata": ssd})
+    path.write_text(json.dumps(r))
+    assert "ssd vertices" in refusal("encode", "--xml", SAMPLE, "--amend", path, "-o", path)
+    assert json.loads(path.read_text()) == r
+
+
 def test_a_closed_pipe_is_quiet():
     script = 'flux-topo encode --xml "$0" --hosts "n[0-999]" | head -c 12'
     done = subprocess.run(["sh", "-c", script, SAMPLE], capture_output=True, text=True)
