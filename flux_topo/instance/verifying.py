@@ -29,7 +29,6 @@ class NodeCheck(NamedTuple):
 
     def to_json(self, drained: bool) -> dict[str, Any]:
         return {
-            "kind": "flux-topo-verdict",
             "version": VERSION,
             "host": self.host,
             "rank": self.rank,

@@ -23,7 +23,6 @@ def test_against_a_file(tmp_path, offline):
     assert topo(*command, env=offline).stdout.startswith("n1: pass: ")
     unplug("db")(tmp_path / "n1")
     assert json.loads(topo(*command, "--json", env=offline, status=1).stdout) == {
-        "kind": "flux-topo-verdict",
         "version": 1,
         "host": "n1",
         "rank": None,
