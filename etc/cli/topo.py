@@ -44,10 +44,7 @@ class TopoPlugin(CLIPlugin):
             value = getattr(args, f"topo_{name}", None)
             if value in (None, False):
                 continue
-            if name != "share":
-                jobspec.setattr(f"system.topo.{name}", value)
-            if name in ("policy", "share"):  # The job shell sees only its own options.
-                jobspec.setattr_shell_option(f"topo.{name}", value)
+            jobspec.setattr(f"system.topo.{name}", value)
             if value not in ("best-effort", "none") and not args.dry_run and not self._rewrites():
                 raise ValueError(f"--topo-{name} needs flux-topo's rewrite, which is not on here")
 

@@ -37,7 +37,8 @@ def blueprint_of(kind: Kind, layout: Layout) -> Blueprint:
     # as allocated, and visits each vertex once.
     edges = [(NODE, leaf) for leaf in list(vertices)[1:]]
     for name, by_kind in layout.types.items():
-        for i, lane in enumerate(by_kind.get(kind, ())):
+        # A GPU gets a second share out only when every GPU of the node has one out.
+        for i, lane in sorted(enumerate(by_kind.get(kind, ())), key=lambda x: _share(node, x[1])):
             vertex = Vertex(name, i)
             vertices[vertex] = _domain_properties(node, lane) if node and name == DOMAIN else {}
             edges.append((NODE, vertex))
@@ -53,6 +54,11 @@ def _in_order_of_need(kind: Kind) -> list[int]:
         return list(kind.cores)
     homes = {node.gpu_by_id[gpu].domain for gpu in kind.gpus}
     return sorted(kind.cores, key=lambda core: node.domain_of_core.get(core) not in homes)
+
+
+def _share(node: NodeClass | None, lane: Lane) -> int:
+    """Which share of its GPU the lane has."""
+    return node.gpu_by_id[lane.gpus[0]].ids.index(lane.gpus[0]) if node and lane.gpus else 0
 
 
 def _gpu_properties(node: NodeClass, gpu_id: int) -> dict[str, str]:

@@ -55,7 +55,7 @@ class Frobnicator:
             # On a busy instance, Flux never restarts us.
             self._settings = self._read_settings()
             self._observer = self._observer or Observer(Broker, self._config)
-            patient = request.shape is None or request.shape.gpus > 0
+            patient = request.shape is None or request.shape.gpus > 0 or request.together
             cluster = self._observer.look(self._settings, patient=patient)
             if cluster != self._cluster or len(self._plans) > 10_000:
                 self._cluster, self._plans = cluster, {}
@@ -77,11 +77,12 @@ class Frobnicator:
 
     def _promises_anything(self, request: Request) -> bool:
         """Whether leaving the job alone could break a guarantee, to its user or to the site."""
-        if request.policy in STRICT_POLICIES or request.insists:
-            return True
-        shape = request.shape
-        reserves = any(pool.reserved for pool in self._settings.pools.values())
-        return reserves and (shape is None or shape.gpus > 0 or shape.exclusive)
+        return (
+            request.policy in STRICT_POLICIES
+            or request.insists
+            or any(pool.reserved for pool in self._settings.pools.values())
+            or (request.may_get_gpus and bool(self._settings.shares))
+        )
 
     def _complain(self, text: str) -> None:
         if text != self._complaint:

@@ -53,6 +53,10 @@ class Cluster:
         return dict(sorted(((gpu.pool, gpu) for gpu in gpus), key=lambda item: item[0]))
 
     @cached_property
+    def shared(self) -> frozenset[str]:
+        return frozenset(name for name, gpu in self.pools.items() if gpu.shared)
+
+    @cached_property
     def reserved(self) -> frozenset[str]:
         pools = {} if self.nested else self.settings.pools
         return frozenset(name for name, pool in pools.items() if pool.reserved)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from flux_topo.encode.lanes import Layout, has_own_nic
 from flux_topo.encode.places import Lane, narrow_lanes, places_of, wide_lanes
 from flux_topo.model.resources import Kind
-from flux_topo.rewrite.pools import Access
+from flux_topo.rewrite.pools import Access, gpus_of
 from flux_topo.rewrite.request import Shape
 
 #: Ranks by kind.
@@ -66,9 +66,7 @@ class Search:
         for kind in self.nodes:
             places = places_of(kind)
             spans[kind] = max(len(places), 1)
-            slots = len(kind.cores) // shape.cores
-            if shape.gpus:
-                slots = min(slots, len(kind.gpus) // shape.gpus)
+            slots = _slots_on(kind, shape)
             if slots < (shape.slots if shape.nodes else 1):
                 continue
             if self._plain_suits(kind, shape, spans[kind]):
@@ -110,8 +108,9 @@ class Search:
     def together(self, shape: Shape) -> Form | None:
         """All the slots of each node as one slot in one lane."""
         for nodes, slots in self._spreads(shape):
-            joined = Shape(nodes, 1, shape.cores * slots, shape.gpus * slots)
-            if form := self.plain(joined) if not self.layout.types else self.whole(joined):
+            joined = Shape(nodes, 1, shape.cores * slots, shape.gpus * slots, shape.exclusive)
+            in_lane = self.layout.types and not shape.exclusive
+            if form := self.whole(joined) if in_lane else self.plain(joined):
                 return form
         return None
 
@@ -129,7 +128,7 @@ class Search:
         if shape.nodes:
             yield shape.nodes, shape.slots
             return
-        most = max((len(kind.gpus) for kind in self.nodes), default=0) // shape.gpus
+        most = max((_slots_on(kind, shape) for kind in self.nodes), default=0)
         for slots in range(min(shape.slots, most), 0, -1):
             nodes, rest = divmod(shape.slots, slots)
             if not rest and (self.node_limit is None or nodes <= self.node_limit):
@@ -156,7 +155,9 @@ class Search:
         node = kind.node_class
         if shape.gpus and not shape.exclusive:
             return self._suits(kind, kind.gpus, span)
-        gpus = [node.gpu_by_id.get(gpu_id) if node else None for gpu_id in kind.gpus]
+        if self.max_span and (node is None or span > self.max_span):
+            return False
+        gpus = gpus_of(kind)
         closed = [bool(gpu and gpu.pool in self.access.closed) for gpu in gpus]
         # A job without GPUs takes only cores, which a node with some open GPU can spare.
         if closed and (any if shape.exclusive else all)(closed):
@@ -176,6 +177,11 @@ class Search:
             and (not self.nic or has_own_nic(node, gpu))
             for gpu in map(node.gpu_by_id.__getitem__, gpu_ids)
         )
+
+
+def _slots_on(kind: Kind, shape: Shape) -> int:
+    slots = len(kind.cores) // shape.cores
+    return min(slots, len(kind.gpus) // shape.gpus) if shape.gpus else slots
 
 
 def _is_lent(kind: Kind, lane: Lane) -> bool:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from flux_topo.errors import NeverFits
 from flux_topo.model.idset import Ids
-from flux_topo.model.resources import Kind
 from flux_topo.rewrite.cluster import Cluster
 from flux_topo.rewrite.constraints import matching
 from flux_topo.rewrite.forms import Form, Nodes, Search
-from flux_topo.rewrite.pools import Access, access_of
+from flux_topo.rewrite.pools import access_of, other_gpus_in_queues, with_other_gpus
 from flux_topo.rewrite.request import Request, Shape
 from flux_topo.settings import STRICT_POLICIES
 
@@ -62,7 +61,9 @@ def plan(request: Request, cluster: Cluster) -> Plan:
     if choice is None:
         if (policy in STRICT_POLICIES and shape.gpus) or request.insists or search.access.closed:
             raise NeverFits(_refusal(request, shape, policy, cluster, lambda s: choose(search, s)))
-        return Plan(None, policy, "plain", None, frozenset(), ())  # Fluxion will say so.
+        # Fluxion will say so, or for --requires take other GPUs of the node too, as it always did.
+        note = "its pool has too few GPUs for it" if search.access.wanted and shape.gpus else None
+        return Plan(None, policy, "plain", note, frozenset(), ())
 
     up = {kind: ranks - cluster.down for kind, ranks in search.nodes.items()}
     if policy == "best-effort" and not choice.form.fits(up):
@@ -85,15 +86,17 @@ def plan(request: Request, cluster: Cluster) -> Plan:
     ranks = frozenset(rank for kind in form.room for rank in search.nodes[kind]) - spared
     barred = spared.union(*(search.nodes[kind] for kind in form.unfit))
     if search.access.closed or request.insists:
-        # `flux update` can move a job to the nodes of another queue, without asking us.
-        barred |= _with_other_gpus(cluster.resources.kinds, search.access) - eligible
+        # A pool that its queue requires is no wish of its own.
+        own = search.access if request.insists else search.access._replace(wanted=None)
+        barred |= other_gpus_in_queues(cluster, own) - eligible
     note = _note(choice, policy, cluster) if shape.gpus and not shape.exclusive else None
     return Plan(form, policy, choice.placement, note, ranks, tuple(sorted(barred)))
 
 
 def _choose(search: Search, shape: Shape, policy: str, together: bool) -> _Choice | None:
-    strict = policy in STRICT_POLICIES or together
-    if shape.exclusive and shape.gpus and strict and search.layout.types:
+    if together:
+        return _first((replace(search, max_span=1).together(shape), "aligned"))
+    if shape.exclusive and shape.gpus and policy in STRICT_POLICIES and search.layout.types:
         # The shell aligns the tasks of a whole node, provided that the node has room for that.
         shared = _choose(search, shape._replace(exclusive=False), policy, together)
         form = shared and search.plain(shape)
@@ -104,8 +107,6 @@ def _choose(search: Search, shape: Shape, policy: str, together: bool) -> _Choic
         return _Choice(form, "plain") if form.fits(search.nodes) else None
     if shape.exclusive or not shape.gpus:
         return _first((search.plain(shape), "plain"))
-    if together:
-        return _first((replace(search, max_span=1).together(shape), "aligned"))
     if policy in STRICT_POLICIES:
         spans = [1] if policy == "single-numa-node" else search.fewest_domains(shape)
         return next(filter(None, (_within(search, shape, n, spans[0]) for n in spans)), None)
@@ -169,20 +170,9 @@ def _plan_unknown_form(request: Request, policy: str, search: Search, cluster: C
     """We cannot tell what it takes from a node, so it stays off every node with a closed GPU."""
     if request.policy in STRICT_POLICIES or request.together or request.nic:
         raise NeverFits("topology options need plain counts of nodes, slots, cores and GPUs")
-    barred = _with_other_gpus(cluster.resources.kinds, search.access)
+    barred = with_other_gpus(cluster, search.access)
     ranks = frozenset().union(*search.nodes.values()) - barred
     return Plan(None, policy, "plain", None, ranks, tuple(sorted(barred)))
-
-
-def _with_other_gpus(kinds: Mapping[Kind, Ids], access: Access) -> frozenset[int]:
-    """The ranks that have a GPU which the job must not get."""
-    return frozenset(
-        rank
-        for kind, ranks in kinds.items()
-        for gpus in [kind.node_class.gpu_by_id if kind.node_class else {}]
-        if not all(access.admits(gpus.get(i)) for i in kind.gpus)
-        for rank in ranks
-    )
 
 
 def _by_kind(ranks: Iterable[int], cluster: Cluster) -> Nodes:
@@ -211,6 +201,8 @@ def _refusal(
     if cluster.lanes_off:
         return f"{shape} cannot be placed {what} at present: {cluster.lanes_off}"
     message = f"{shape} can never fit {what}"
+    if request.together and shape.exclusive:
+        return f"{message}: it would get whole nodes, with all of their domains"
     if largest := largest_fit(shape, fits):
         return f"{message}; the largest shape that would is {largest}"
     return f"{message}: {cluster.why_no_lanes or 'no eligible node has room for any shape'}"

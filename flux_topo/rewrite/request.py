@@ -11,7 +11,7 @@ from flux_topo.errors import InputError
 from flux_topo.settings import POLICIES
 
 #: What a user may put under attributes.system.topo.
-_OPTIONS = {"policy": str, "gpu": str, "together": bool, "nic": bool}
+_OPTIONS = {"policy": str, "gpu": str, "together": bool, "nic": bool, "share": bool}
 #: What the rewrite adds there.
 RESULTS = ("placement", "note", "requested")
 
@@ -56,6 +56,10 @@ class Request(NamedTuple):
         """Whether it asks for something that no policy may give up."""
         return self.gpu is not None or self.together or self.nic or self.share
 
+    @property
+    def may_get_gpus(self) -> bool:
+        return self.shape is None or self.shape.gpus > 0 or self.shape.exclusive
+
     @classmethod
     def from_jobspec(cls, jobspec: Mapping[str, Any]) -> Request:
         """Reads the user's request from a rewritten jobspec too."""
@@ -64,14 +68,11 @@ class Request(NamedTuple):
         results = results_of(jobspec)
         requested = results["requested"] if isinstance(results.get("requested"), dict) else {}
         resources = without_lane(jobspec)[1] if "placement" in results else jobspec["resources"]
-        shell = system.get("shell", {}).get("options", {}).get("topo")
         constraints = requested.get("constraints", system.get("constraints"))
         return cls(
-            shape_of(requested.get("resources", resources)),
+            _by_task(shape_of(requested.get("resources", resources)), system),
             json.dumps(constraints) if constraints else "{}",
             system.get("queue"),
-            # The shell has to see the opt-in as well, and it sees only its own options.
-            share=isinstance(shell, dict) and shell.get("share") in (True, "true"),
             **options,
         )
 
@@ -113,6 +114,17 @@ def _options(system: Mapping[str, Any]) -> dict[str, Any]:
     if options.get("policy", POLICIES[0]) not in POLICIES:
         raise InputError(f"unknown policy {topo['policy']!r}; there are {', '.join(POLICIES)}")
     return options
+
+
+def _by_task(shape: Shape | None, system: Mapping[str, Any]) -> Shape | None:
+    """--tasks-per-node and its like ask for a whole node as one slot, which the shell divides."""
+    spread = system.get("shell", {}).get("options", {}).get("per-resource")
+    if not (shape and shape.exclusive and shape.gpus and isinstance(spread, dict)):
+        return shape
+    tasks = spread.get("count", 1) if spread.get("type") == "node" else shape.gpus
+    each = max(shape.gpus // tasks, 1) if type(tasks) is int and tasks > 0 else shape.gpus
+    parts = shape.gpus // each
+    return shape._replace(slots=shape.slots * parts, cores=max(shape.cores // parts, 1), gpus=each)
 
 
 def shape_of(resources: Any) -> Shape | None:

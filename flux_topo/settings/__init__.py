@@ -12,6 +12,7 @@ from typing import Any
 from flux_topo.errors import InputError
 from flux_topo.files import StrPath, read_text
 from flux_topo.model.label import LANE_SETS
+from flux_topo.model.node import VENDORS
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.settings.health import HealthSettings
 from flux_topo.settings.keys import build, flag, integer, one_of, table, tables
@@ -19,6 +20,8 @@ from flux_topo.settings.keys import build, flag, integer, one_of, table, tables
 VERSION = 1
 STRICT_POLICIES = ("restricted", "single-numa-node")
 POLICIES = ("best-effort", *STRICT_POLICIES, "none")
+
+_VENDOR = "|".join(VENDORS.values())
 
 
 @dataclass(frozen=True)
@@ -112,11 +115,13 @@ def load_settings(path: StrPath | None = None) -> Settings:
 def salvaged_settings() -> Settings:
     """For a site's file with an error: the defaults, and any reservation that it may hold."""
     try:
-        text = read_text(find_settings() or os.devnull, may_be_empty=True)
+        text = read_text(find_settings() or os.devnull, may_be_empty=True, codepage="latin-1")
     except InputError:
         return Settings()
-    text = re.sub(r"#.*", "", text.lower())
-    names = re.findall(r"[a-z0-9]+(?:-[a-z0-9]+)+", text) if "reserv" in text else ()
+    # A pool's settings are what follows its name, however the tables are written.
+    _, *parts = re.split(rf"\b((?:{_VENDOR})-[a-z0-9-]+)", re.sub(r"#.*", "", text.lower()))
+    reserves = re.compile(r"reserv(?!ed\W+false)").search
+    names = (name for name, keys in zip(parts[::2], parts[1::2]) if reserves(keys))
     return Settings(pools=dict.fromkeys(names, PoolSettings(reserved=True)))
 
 

@@ -146,8 +146,7 @@ class Trial:
         pool, guess = self.rng.choice(list(zip(said.pools, guessed.pools)))
         for size, starts in pool.starts.items():
             topo = {"gpu": pool.name, "policy": "restricted" if pool.aligned else "none"}
-            shell = {"options": {"topo": {"share": pool.shared}}}
-            job = {"c": size, "g": size, "topo": topo, "shell": shell}
+            job = {"c": size, "g": size, "topo": topo | {"share": pool.shared}}
             if starts is None:
                 assert attempt(self.jobs, job)[0] == "never", job
                 continue

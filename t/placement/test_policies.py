@@ -138,6 +138,26 @@ def test_together_puts_a_nodes_slots_in_one_domain(cluster_of):
     assert [domains(SAMPLE, {0: share}) for share in grant.values()] == [[(6, 3)]] * 2
 
 
+def test_together_holds_without_gpus_and_never_for_whole_nodes(cluster_of):
+    jobs = cluster_of(SAMPLE)
+    jobs.start(n=10)
+    assert domains(SAMPLE, jobs.start(n=4, c=3, topo={"together": True})) == [(12, 0)]
+    for request, words in [
+        ({"N": 1, "n": 17}, "-N1 -n16 -c1$"),
+        ({"N": 1, "g": 1, "exclusive": True}, "whole nodes"),
+    ]:
+        with pytest.raises(Refused, match=words):
+            jobs.submit(**request, topo={"together": True})
+
+
+def test_a_strict_policy_judges_tasks_per_node_by_the_task(cluster_of):
+    jobs = cluster_of(SAMPLE, settings='[placement]\npolicy = "single-numa-node"')
+    submit = "flux", "submit", "-N1", "--gpus-per-node=8", "--setattr=exec.test.run_duration=1h"
+    for tasks in "--tasks-per-node=8", "--tasks-per-node=2", "--tasks-per-core=1":
+        jobs.instance.run(*submit, tasks, "true")
+    assert "never fit" in jobs.instance.run(*submit, "--tasks-per-node=1", "true", status=1).stderr
+
+
 def test_nic_asks_for_domains_with_a_fast_nic(cluster_of):
     jobs = cluster_of(CORONA)
     for _ in range(4):

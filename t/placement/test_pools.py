@@ -10,7 +10,7 @@ pytestmark = pytest.mark.flux
 
 H100 = "nvidia-h100-80gb"
 MI300X, CHIMERA = "mi300x-8gpu", "chimera-mixed"
-SHARE = {"shell": {"options": {"topo": {"share": True}}}}
+SHARE = {"topo": {"share": True}}
 
 
 def pools_of(jobs):
@@ -125,7 +125,36 @@ def test_shares_go_only_to_jobs_that_opt_in(cluster_of):
     with pytest.raises(Refused, match="one share only"):
         jobs.submit(g=2, **SHARE)
     dry_run = jobs.instance.flux("submit", "--dry-run", "-g1", "--topo-share", "true")
-    assert json.loads(dry_run)["attributes"]["system"]["shell"]["options"]["topo"]["share"] is True
+    assert json.loads(dry_run)["attributes"]["system"]["topo"] == {"share": True}
+
+
+def test_shares_spread_over_the_gpus_and_leave_the_cores_open(cluster_of):
+    jobs = cluster_of(SAMPLE, settings=f"[pools.{H100}]\nshares = 4")
+    assert {min(jobs.start(g=1, **SHARE)[0].gpus) % 8 for _ in range(8)} == {*range(8)}
+    assert jobs.start(n=2)
+    assert jobs.start(n=2, constraints={"properties": [H100]})
+    with pytest.raises(Refused, match="shared pools"):
+        jobs.submit(N=1, exclusive=True)
+    with pytest.raises(Refused, match="cannot place this job"):
+        jobs.submit(g=1, constraints={"ranks": ["0-2000000"]})
+
+
+def test_a_reservation_lets_other_jobs_change_queues(cluster_of):
+    conf = f'[queues.big]\nrequires = ["{H100}"]\n'
+    conf += "".join(f'[queues.{name}]\nrequires = ["nvidia-p100-16gb"]\n' for name in "ab")
+    jobs = cluster_of("pascal-p100", SAMPLE, settings=reserve(H100), conf=conf)
+    jobid = jobs.submit(queue="a")
+    jobs.instance.flux("update", "--wait", jobid, "queue=b")
+    jobs.instance.flux("queue", "start", "--all")
+    jobs.settle()
+    assert list(jobs.grant(jobid)) == [0]
+
+
+def test_requiring_more_of_a_pool_than_a_node_has_runs_with_a_note(cluster_of):
+    jobs = cluster_of(CHIMERA)
+    jobid = jobs.submit(g=2, constraints={"properties": ["amd-vega-fe-16gb"]})
+    assert jobs.grant(jobid)[0].gpus == {0, 1}
+    assert "too few GPUs" in jobs.jobspec(jobid)["attributes"]["system"]["topo"]["note"]
 
 
 def test_shares_on_a_node_with_two_models(cluster_of):

@@ -154,12 +154,16 @@ def test_a_typo_in_the_settings_stops_no_job(cluster_of, tmp_path):
     assert MACHINE.is_aligned(jobs.start(c=2, g=1), 2, 1)
 
 
-@pytest.mark.parametrize("typo", ["reserved = true\nshare = 2", "reserved = ture"])
+@pytest.mark.parametrize(
+    "typo", ["reserved = true\nshare = 2", "reserved = ture", "reserved = true # caf\xe9"]
+)
 def test_a_typo_never_opens_a_reserved_pool(cluster_of, tmp_path, typo):
     jobs = cluster_of("pascal-p100", SAMPLE)
     assert list(jobs.start(n=2)) == [1]  # The frobnicator is running before the file changes.
     jobs.clear()
-    (tmp_path / "topo.toml").write_text(f"[pools.nvidia-h100-80gb]\n{typo}")
+    (tmp_path / "topo.toml").write_text(
+        f"[pools.nvidia-p100-16gb]\nreserved = false\n[pools.nvidia-h100-80gb]\n{typo}", "latin-1"
+    )
     time.sleep(MAX_AGE)
     assert [list(jobs.start(g=gpus)) for gpus in (0, 1)] == [[0], [0]]
     assert list(jobs.start(g=1, topo={"gpu": "nvidia-h100-80gb"})) == [1]
@@ -172,6 +176,7 @@ def test_submissions_do_not_wait_for_a_busy_fluxion(cluster_of):
     time.sleep(MAX_AGE)
     [jobid] = jobs.call("submit", [{"c": 2, "g": 1}])
     assert jobs.call("fluxion_is_occupied")
+    jobs.call("wait", [jobid], "alloc")  # A grant that comes during a shutdown holds that up.
     assert lane(jobs, jobid)
 
 

@@ -73,6 +73,7 @@ def start(
     env=None,
     settings=None,
     queue=None,
+    topo=None,
     shell_rank=0,
     lua="lua5.1",
     plugin=PLUGIN,
@@ -93,7 +94,7 @@ def start(
             "jobspec": {
                 "resources": resources,
                 "tasks": [{"count": {"per_slot": 1}}],
-                "attributes": {"system": {"queue": queue}},
+                "attributes": {"system": {"queue": queue, "topo": topo}},
             },
             "R": {
                 "execution": {

@@ -331,7 +331,8 @@ def test_an_odd_shell_option_is_no_fault_and_gives_no_other_gpu(option, tmp_path
     values = [1, True, "", "map:", "map:;", "map:999", "map:0x", "verbose", "per-task,x", [1]]
     for value in [*values, *(dict.fromkeys(names, value) for value in (0, "%", [1]))]:
         options = {"gpu-affinity": "per-task", option: value}
-        job = start(node_class, tmp_path, cores="0-1", gpus=[8, 9], ntasks=2, options=options)
+        grant = {"cores": "0-1", "gpus": [8, 9], "ntasks": 2}
+        job = start(node_class, tmp_path, **grant, options=options, topo=options.get("topo"))
         assert job.event["verdict"] == "pass", value
         for env in job.tasks:
             assert set(runtimes.reached(env, tmp_path)) <= {"0000:85:00.0#0", "0000:85:00.0#1"}

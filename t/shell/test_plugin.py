@@ -256,7 +256,7 @@ class TestUnchecked:
 
     def test_no_sysfs(self, tmp_path):
         node_class = node("sample", tmp_path, shares=SHARES)
-        job = start(node_class, tmp_path / "none", gpus=[12], options={"topo": {"share": True}})
+        job = start(node_class, tmp_path / "none", gpus=[12], topo={"share": True})
         assert (job.event["verdict"], reached(job, tmp_path)) == ("unchecked", [[at("9a")]])
         assert "unchecked" in job.lines[0]
 
@@ -283,7 +283,7 @@ class TestUnchecked:
 class TestShares:
     def test_shares_lead_to_their_gpus_once_each(self, tmp_path):
         node_class = node("sample", tmp_path, shares=SHARES)
-        job = start(node_class, tmp_path, gpus=[12, 13, 20], options={"topo": {"share": True}})
+        job = start(node_class, tmp_path, gpus=[12, 13, 20], topo={"share": True})
         assert (reached(job, tmp_path), job.lines) == ([[at("9a"), at("ab")]], [])
 
     def test_a_share_needs_consent(self, site, tmp_path):
@@ -313,9 +313,9 @@ class TestShares:
         ({"cores": "0,16"}, "", False),
         ({"lanes": "none"}, "", False),
         ({"exclusive": True}, "", False),
-        ({"options": {"topo": {"policy": "none"}}}, "", False),
+        ({"topo": {"policy": "none"}}, "", False),
         ({}, 'placement.policy = "none"', False),
-        ({"options": {"topo": {"policy": "restricted"}}}, 'placement.policy = "none"', True),
+        ({"topo": {"policy": "restricted"}}, 'placement.policy = "none"', True),
         ({"queue": "Any_Q"}, '[queues.Any_Q]\npolicy = "none"', False),
         ({"queue": "other"}, '[queues.Any_Q]\npolicy = "none"', True),
     ],

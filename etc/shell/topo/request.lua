@@ -1,5 +1,5 @@
--- What the user asked for: `exclusive` nodes, any `gpus`, how many `cores` for each slot, and the
--- options under `-o topo`.
+-- What the user asked for: `exclusive` nodes, any `gpus`, how many `cores` for each slot, and our
+-- options, which are attributes or under `-o topo`.
 
 local import = ...
 
@@ -8,12 +8,17 @@ local function is_on(value)
     return value ~= nil and value ~= false and value ~= 0 and value ~= "off" and value ~= "no"
 end
 
-local options = shell.options.topo
-options = type(options) == "table" and options or {}
+local function table_of(value)
+    return type(value) == "table" and value or {}
+end
+
+local jobspec = import("job").info().jobspec
+local system = table_of(jobspec.attributes.system)
+local options, attributes = table_of(shell.options.topo), table_of(system.topo)
 
 local request = {
-    cores = 1, verify = options.verify, policy = options.policy,
-    share = is_on(options.share), nic = is_on(options.nic), report = is_on(options.report),
+    cores = 1, queue = system.queue, policy = attributes.policy, share = is_on(attributes.share),
+    verify = options.verify, nic = is_on(options.nic), report = is_on(options.report),
 }
 
 local function visit(resources)
@@ -27,5 +32,5 @@ local function visit(resources)
     end
 end
 
-visit(import("job").info().jobspec.resources)
+visit(jobspec.resources)
 return request

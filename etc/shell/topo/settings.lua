@@ -83,8 +83,7 @@ function settings.is_off()
 end
 
 function settings.policy()
-    local queue = import("job").info().jobspec.attributes.system.queue
-    local named = request.policy or queue and site("queues." .. queue .. ".policy")
+    local named = request.policy or request.queue and site("queues." .. request.queue .. ".policy")
     return lower(named or site("placement.policy"))
 end
 

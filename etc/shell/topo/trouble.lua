@@ -27,7 +27,7 @@ end
 function trouble.refuse_share(view, gpu)
     trouble.refuse(
         ("GPU %d is a share of %s, which other jobs may use too"):format(view.gpu_ids[gpu][1], gpu.name),
-        "add -o topo.share to accept that")
+        "add --topo-share to accept that")
 end
 
 -- The first problem with one of the job's own GPUs, and the first with any other.
