@@ -6,15 +6,16 @@ import errno
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
+from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict
 from flux_topo.deploy.doctor import Finding
-from flux_topo.encode.fluxion import CLUSTER, LAYOUT_PROPERTY, filters_allow_lanes
+from flux_topo.encode.fluxion import FEASIBILITY, RESOURCE, filters_allow_lanes
 from flux_topo.encode.lanes import layout_of
 from flux_topo.errors import FluxError, InputError, TopoError
 from flux_topo.instance import jobid, scheduler
 from flux_topo.instance.broker import Broker, RpcError
 from flux_topo.instance.configure import frobnicators, is_rewrite
 from flux_topo.instance.survey import Progress, grouped, lacking, survey
-from flux_topo.instance.view import read_cluster, why_no_lanes
+from flux_topo.instance.view import holds_layout, read_cluster, why_no_lanes
 from flux_topo.settings import Settings
 from flux_topo.verify import check_node
 
@@ -66,7 +67,7 @@ class _Checkup:
     @cached_property
     def _fluxion(self) -> bool:
         try:
-            self._broker.rpc(f"{scheduler.RESOURCE}.stats-get", rank=0)
+            self._broker.rpc(f"{RESOURCE}.stats-get", rank=0)
         except RpcError as error:
             return error.errno != errno.ENOSYS
         return True
@@ -93,27 +94,20 @@ class _Checkup:
         if not self._has_lanes:
             return "ok", "none, since R has only class labels; each allocation makes its own"
         layout = layout_of(self._resources)
-        key = {"gp_resource_path": CLUSTER, "gp_key": LAYOUT_PROPERTY}
-        try:
-            held = self._broker.rpc(f"{scheduler.RESOURCE}.get_property", key, rank=0)["values"]
-        except RpcError as error:
-            if error.errno != errno.ENOENT:
-                raise
-            held = None
         if ranks := scheduler.misplaced_ranks(self._broker, self._resources):
             names = self._resources.hostlist(ranks)
             return "fail", f"it ranks {names} wrongly, so jobs run on other hosts", _RELOAD
-        if held != [layout.digest]:
+        if not holds_layout(self._broker, layout):
             return "fail", "Fluxion does not hold the one that R's labels call for", _RELOAD
         return "ok", f"Fluxion holds it, with {' '.join(layout.types)}"
 
     def _filters(self) -> tuple[str, ...]:
-        params = self._broker.rpc(f"{scheduler.RESOURCE}.params", rank=0)["params"]
+        params = self._broker.rpc(f"{RESOURCE}.params", rank=0)["params"]
         filters = params["prune-filters"]
         if self._has_lanes:
             if not filters_allow_lanes(filters):
                 return "fail", f"{filters} hides every lane", _RELOAD
-            for module in scheduler.RESOURCE, scheduler.FEASIBILITY:
+            for module in RESOURCE, FEASIBILITY:
                 configured = self._config.get(module, {}).get("prune-filters", "ALL:")
                 if not filters_allow_lanes(configured):
                     return "fail", f"the config has none for {module} that allow lanes", _RELOAD
@@ -124,7 +118,7 @@ class _Checkup:
             return (
                 "warn",
                 f"with {min(leaking)}, jobs that share nodes can leak when Fluxion reloads",
-                f'set {scheduler.RESOURCE}.prune-filters = "{rest}", then {_RELOAD}',
+                f'set {RESOURCE}.prune-filters = "{rest}", then {_RELOAD}',
             )
         return "ok", filters
 
@@ -143,6 +137,8 @@ class _Checkup:
 
     def _hardware(self) -> tuple[str, ...]:
         resources = self._resources
+        if conflict := containment_conflict(self._config, resources):
+            return "fail", conflict, MAPPER_FIX
         silent: dict[int, str]
         try:
             self._broker.require_owner("check other nodes")

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict
 from flux_topo.deploy.places import installed_rewrite
 from flux_topo.deploy.risks import Risk, Risks
 from flux_topo.deploy.stores import Store
@@ -18,13 +19,11 @@ from flux_topo.errors import TopoError
 from flux_topo.instance import scheduler
 from flux_topo.instance.broker import Broker
 from flux_topo.instance.configure import frobnicators, topo_config, without_rewrite
-from flux_topo.instance.holds import pause_rewrite
+from flux_topo.instance.holds import LONGEST_PAUSE, pause_rewrite
 from flux_topo.instance.survey import lacking
 from flux_topo.model.resources import ResourceSet
 
 _POLL = 0.5
-#: A pause ends by itself after an hour, in case we are killed.
-_RENEW_PAUSE = 600.0
 
 
 class Endangered(TopoError):
@@ -72,6 +71,8 @@ def reload(
             raise TopoError(f"the graph has {', '.join(lost)}, which ours would lose; or --force")
         if broken := risks.broken_queues(current.config):
             raise TopoError(f"{broken[0]}: change the queue first, or add --force")
+        if conflict := containment_conflict(config, resources):
+            raise TopoError(f"{conflict}, and so fail GPU jobs: {MAPPER_FIX}, or add --force")
     if dry_run:
         return Outcome(risks.now(), [*store.files.values()])
     if not (force or wait) and (found := risks.now()):
@@ -81,7 +82,7 @@ def reload(
         while True:
             if time.monotonic() >= renew:
                 pauses.enter_context(pause_rewrite(broker))
-                renew = time.monotonic() + _RENEW_PAUSE
+                renew = time.monotonic() + LONGEST_PAUSE / 2
             found = risks.now()
             if force or not found:
                 _require_unchanged(current)

@@ -13,7 +13,7 @@ from flux_topo.encode.fluxion import (
     RESOURCE,
     filters_allow_lanes,
 )
-from flux_topo.encode.lanes import DOMAIN, layout_of
+from flux_topo.encode.lanes import DOMAIN, Layout, layout_of
 from flux_topo.instance.broker import TIMEOUT, Broker, RpcError
 from flux_topo.instance.holds import held_ranks, is_paused
 from flux_topo.model import idset
@@ -40,6 +40,18 @@ def read_cluster(broker: Broker, settings: Settings) -> Cluster:
 def why_no_lanes(broker: Broker) -> str | None:
     """Why the rewrite may not name a lane now, or None when it may."""
     return read_cluster(broker, Settings()).why_no_lanes
+
+
+def holds_layout(broker: Broker, layout: Layout, timeout: float = TIMEOUT) -> bool:
+    """Whether Fluxion's graph has these lanes."""
+    key = {"gp_resource_path": CLUSTER, "gp_key": LAYOUT_PROPERTY}
+    try:
+        answer = broker.rpc(f"{RESOURCE}.get_property", key, rank=0, timeout=timeout)
+    except RpcError as error:
+        if error.errno == errno.ENOENT:
+            return False
+        raise
+    return bool(answer.get("values") == [layout.digest])
 
 
 class Observer:
@@ -104,7 +116,7 @@ class Observer:
         layout = layout_of(self._resources)
         if not layout.types:
             reason = None
-        elif self._digests(timeout) != [layout.digest]:
+        elif not holds_layout(self._broker, layout, timeout):
             reason = "Fluxion does not hold the graph that R's labels call for"
         elif not filters_allow_lanes(params["prune-filters"]):
             reason = _HIDDEN.format(RESOURCE)
@@ -113,16 +125,6 @@ class Observer:
         else:
             reason = None
         return _Verdict(reason, _gives_whole_nodes(params["policy"]))
-
-    def _digests(self, timeout: float) -> Any:
-        key = {"gp_resource_path": CLUSTER, "gp_key": LAYOUT_PROPERTY}
-        try:
-            answer = self._broker.rpc(f"{RESOURCE}.get_property", key, rank=0, timeout=timeout)
-        except RpcError as error:
-            if error.errno == errno.ENOENT:
-                return None
-            raise
-        return answer.get("values")
 
     def _validator_sees_lanes(self) -> bool:
         """The feasibility check has its own filters, and no way to ask for them."""
