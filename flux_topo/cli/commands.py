@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import re
 import signal
 import sys
+from typing import Any, NoReturn
 
 import click
 
@@ -48,6 +50,15 @@ _SECTIONS = {
 _COMMANDS = [name for section in _SECTIONS.values() for name in section]
 
 
+class _Path(click.Path):
+    """A shell completes it. Our readers have their own words for a path that they cannot use."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # As from an unset variable. It must not pass for an option left out.
+            self.fail("the path is empty", param, ctx)
+        return value
+
+
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS
@@ -59,8 +70,7 @@ class _LazyGroup(click.Group):
         for parameter in command.params:
             shown = parameter.metavar or str(parameter.name).upper()
             if parameter.type is click.STRING and re.search("FILE|DIR|^R$", shown):
-                # So that a shell completes it. Our readers have their own words for a bad path.
-                parameter.type = click.Path(readable=False)
+                parameter.type = _Path()
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -85,7 +95,12 @@ def group() -> None:
 def run() -> None:
     """Run the command line, and turn each failure into one line and an exit code."""
     # Unwind on a kill, so that scratch files and child processes are cleaned up.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for kill in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(kill) != signal.SIG_IGN:  # As under nohup
+            signal.signal(kill, lambda number, _: sys.exit(128 + number))
+    if not isinstance(sys.stdout, io.TextIOWrapper):
+        _fail("standard output is closed", 1)
+    sys.stdout.reconfigure(errors="replace")
     try:
         status = group.main(prog_name="flux-topo", standalone_mode=False)
         sys.stdout.flush()
@@ -109,7 +124,7 @@ def run() -> None:
         sys.exit(status)
 
 
-def _fail(message: str, status: int) -> None:
+def _fail(message: str, status: int) -> NoReturn:
     line = "".join(c if c.isprintable() else "?" for c in " ".join(message.split()))
     click.echo(f"flux-topo: {line}", err=True)
     sys.exit(status)

@@ -1,11 +1,13 @@
 """Imports point one way and stay light, and every command explains itself."""
 
 import ast
+import json
 import sys
 from pathlib import Path
 
 import pytest
 from support.commands import refusal, run, topo
+from support.machines import SAMPLE
 
 import flux_topo
 from flux_topo.cli.commands import group
@@ -58,6 +60,20 @@ def test_what_loads_often_stays_light(module, heavy):
 @pytest.mark.parametrize("name", group.list_commands(None))
 def test_every_help_has_examples(name):
     assert f"topo {name}" in topo(name, "--help").stdout.partition("Example")[2]
+
+
+@pytest.mark.parametrize("option", ["--xml", "--inventory", "--amend", "--output"])
+def test_an_unset_variable_is_no_path(option):
+    assert "the path is empty" in refusal("encode", option, "")
+
+
+def test_standard_output_may_be_closed_or_ascii(tmp_path):
+    closed = run("sh", "-c", 'flux-topo discover --xml "$0" >&-', SAMPLE, status=1)
+    assert closed.stderr == "flux-topo: standard output is closed\n"
+    record = json.loads(topo("discover", "--xml", SAMPLE, "--json").stdout) | {"hostname": "nœud"}
+    (tmp_path / "a.json").write_text(json.dumps(record))
+    env = {"PYTHONIOENCODING": "ascii"}
+    assert "n?ud" in topo("discover", "--xml", tmp_path / "a.json", env=env).stdout
 
 
 def test_misuse_gets_one_line():

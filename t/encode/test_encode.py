@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 from collections import defaultdict
+from functools import partial
 
 import pytest
 from support.captures import EXPECTED, capture, ids, names
@@ -209,12 +210,14 @@ def test_bad_options(options, words):
     assert words in refusal("encode", "--xml", SAMPLE, *options)
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_kill_leaves_the_old_output_whole(tmp_path, how):
     path = tmp_path / "R"
     path.write_text("old")
     command = "flux-topo", "encode", "--xml", SAMPLE, "--hosts", "n[1-200000]", "-o", path
-    with subprocess.Popen(command) as process:
+    # The tests may run under nohup.
+    hear = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    with subprocess.Popen(command, preexec_fn=hear) as process:
         eventually(lambda: any(other.stat().st_size for other in tmp_path.glob(".R.*")))
         process.send_signal(how)
     assert path.read_text() == "old"
