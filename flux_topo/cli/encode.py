@@ -11,7 +11,6 @@ from flux_topo.encode.inventory import read_inventory
 from flux_topo.encode.output import write_resources
 from flux_topo.encode.roster import roster_alike, roster_of
 from flux_topo.errors import InputError
-from flux_topo.files import display_name
 from flux_topo.model import hostlist
 from flux_topo.model.hostlist import Hostlist
 from flux_topo.model.label import LANE_SETS
@@ -110,7 +109,4 @@ def _inventory(directory: str, names: Hostlist | None) -> dict[str, NodeRecord]:
 
 
 def _record(xml: str | None) -> NodeRecord:
-    record = read_node(xml) if xml else discover_live()
-    if xml and not record.cores:
-        raise InputError(f"{display_name(xml)}: the topology has no cores, so no job could run")
-    return record
+    return read_node(xml) if xml else discover_live()

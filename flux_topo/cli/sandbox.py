@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import click
 
 from flux_topo.deploy.sandbox import run_sandbox
@@ -16,6 +14,7 @@ from flux_topo.model.hostlist import MAX_HOSTS
 from flux_topo.model.loading import read_resources
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.settings import load_settings
+from flux_topo.validate.labels import check_labels
 
 MAX_BROKERS = 128
 
@@ -62,13 +61,11 @@ def command(
         raise click.UsageError("--resources has its domains already: give --domain to encode")
     if real and (nodes or 1) > MAX_BROKERS:
         raise click.UsageError(f"--exec starts a broker for each node, and at most {MAX_BROKERS}")
-    settings = load_settings()
-    settings = replace(
-        settings, graph=replace(settings.graph, domain=domain or settings.graph.domain)
-    )
+    settings = load_settings().with_graph(domain, None)
     machine = None
     if resources:
         cluster = read_resources(resources)
+        check_labels(cluster, display_name(resources))
         if not cluster.hosts:
             raise InputError(f"{display_name(resources)}: R has no hosts")
     elif inventory:
@@ -79,8 +76,6 @@ def command(
             text = read_text(xml)
             machine = discover_xml_text(text, display_name(xml)), text
         record = machine[0] if machine else read_node(xml)
-        if not record.cores:
-            raise InputError(f"{display_name(xml)}: the topology has no cores, so no job could run")
         cluster = new_cluster({f"node{i}": record for i in range(nodes or 1)}, settings)
     options = [f"--conf={entry}" for entry in conf]
     ctx.exit(run_sandbox(cluster, command_line, flux_options=options, machine=machine))

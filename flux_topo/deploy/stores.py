@@ -48,7 +48,7 @@ class Store:
 
     def lost_types(self) -> list[str]:
         """The vertex types of the site's own graph that the new R would not have."""
-        return rfile.foreign_types(self._old) if self._current.fluxion else []
+        return rfile.lost_types(self._old) if self._current.fluxion else []
 
     @contextlib.contextmanager
     def replaced(self, before_undo: Callable[[], object]) -> Iterator[None]:

@@ -15,11 +15,6 @@ if TYPE_CHECKING:
     from flux_topo.model.resources import ResourceSet
 
 
-def discover_xml(path: StrPath) -> NodeRecord:
-    """The node that an hwloc XML file describes. "-" is standard input."""
-    return discover_xml_text(read_text(path), display_name(path))
-
-
 def discover_xml_text(text: str, name: str) -> NodeRecord:
     """The node that hwloc XML describes. Messages call it `name`."""
     from flux_topo.discover import assemble, libhwloc
@@ -36,7 +31,7 @@ def discover_live(root: StrPath | None = None) -> NodeRecord:
 
 def read_node(path: StrPath) -> NodeRecord:
     """The node in a file that is either hwloc XML or a node record."""
-    return parse_node(read_text(path), display_name(path))
+    return _parse_node(read_text(path), display_name(path))
 
 
 def read_node_or_resources(path: StrPath) -> NodeRecord | ResourceSet:
@@ -46,8 +41,8 @@ def read_node_or_resources(path: StrPath) -> NodeRecord | ResourceSet:
     from flux_topo.model.resources import ResourceSet
 
     text, name = read_text(path, MAX_LARGE_FILE), display_name(path)
-    if not is_json(text) and '"R_lite"' not in text:
-        return parse_node(text, name)
+    if not _is_json(text) and '"R_lite"' not in text:
+        return _parse_node(text, name)
     document = parse_without_graph(text, name)
     if isinstance(document, dict) and "execution" in document:
         return ResourceSet.from_json(document, name)
@@ -56,18 +51,18 @@ def read_node_or_resources(path: StrPath) -> NodeRecord | ResourceSet:
     return record_from_json(document, name)
 
 
-def parse_node(text: str, name: str) -> NodeRecord:
+def _parse_node(text: str, name: str) -> NodeRecord:
     """The node in text that is either hwloc XML or a node record."""
     from flux_topo.model.record import KIND, record_from_json
 
-    if is_json(text) or f'"{KIND}"' in text:
+    if _is_json(text) or f'"{KIND}"' in text:
         return record_from_json(parse_json(text, name), name)
     if "<" not in text:
         raise InputError(f"{name}: neither hwloc XML nor a node record")
     return discover_xml_text(text, name)
 
 
-def is_json(text: str) -> bool:
+def _is_json(text: str) -> bool:
     """Tells JSON from XML, which may stand below a banner such as ``[login1] Welcome``."""
     head = text[:4096].lstrip()
     return head.startswith(("{", "[")) and "<?xml" not in head and "<topology" not in head

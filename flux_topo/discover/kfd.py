@@ -14,39 +14,50 @@ from flux_topo.model.node import PciAddress
 _NODES = "sys/class/kfd/kfd/topology/nodes"
 
 
-class _Node(NamedTuple):
+class KfdNode(NamedTuple):
     #: On a partitioned GPU the function counts the partitions.
     location: PciAddress
     memory_bytes: int | None
     uuid: str | None
+    render_minor: int | None
 
 
 class Kfd:
     def __init__(self, root: str) -> None:
         self._root = root
-        self._nodes: list[_Node] = []
+        numbers = sysfs.entries(root, _NODES)
+        #: The amdgpu driver shows a topology.
+        self.loaded = bool(numbers)
+        #: Those of GPUs, ascending. That is ROCr's order.
+        self.nodes: list[KfdNode] = []
         #: A device cgroup closes the nodes of the GPUs that it denies.
-        self._some_hidden = False
-        for number in sysfs.entries(root, _NODES):
+        self.some_hidden = False
+        for number in numbers:
             folder = os.path.join(root, _NODES, number)
             facts = _properties(folder)
-            if not facts:
-                self._some_hidden = True
-            elif facts.get("simd_count"):
+            if "simd_count" not in facts:
+                self.some_hidden = True
+            elif facts["simd_count"]:
                 place, unique = facts.get("location_id", 0), facts.get("unique_id")
-                self._nodes.append(
-                    _Node(
+                self.nodes.append(
+                    KfdNode(
                         PciAddress(facts.get("domain", 0), place >> 8, place >> 3 & 31, place & 7),
                         _properties(folder, "mem_banks/0").get("size_in_bytes") or None,
                         f"{unique:016x}" if unique else None,
+                        facts.get("drm_render_minor"),
                     )
                 )
+
+    def lacks(self, pci: PciAddress) -> bool:
+        """Whether KFD shows all of its GPUs, and none in this slot."""
+        whole = self.loaded and not self.some_hidden
+        return whole and all(node.location[:3] != pci[:3] for node in self.nodes)
 
     def units(self, device: Device, gpus: set[PciAddress]) -> tuple[Unit, ...]:
         """The units of `device`, which is one of `gpus`. Empty if the driver does not say."""
         nodes = {
             node.location.function - device.pci.function: node
-            for node in self._nodes
+            for node in self.nodes
             if device.pci
             == (node.location if node.location in gpus else node.location._replace(function=0))
         }
@@ -57,7 +68,7 @@ class Kfd:
             if count <= 1:
                 return _whole(folder, nodes.get(0), known=mode == "spx")
             mode = products.amd_mode(device.device_id, count)
-        if self._some_hidden or not nodes:
+        if self.some_hidden or not nodes:
             expected = products.amd_partitions(device.device_id, mode)
             if expected is None:
                 raise TopoError(
@@ -71,7 +82,7 @@ class Kfd:
         )
 
 
-def _whole(folder: str, node: _Node | None, known: bool) -> tuple[Unit, ...]:
+def _whole(folder: str, node: KfdNode | None, known: bool) -> tuple[Unit, ...]:
     total = sysfs.read(folder, "mem_info_vram_total") or ""
     memory = int(total) if re.fullmatch(r"[0-9]{1,19}", total) else None
     uuid = products.real_uuid(sysfs.read(folder, "unique_id") or "")

@@ -8,12 +8,11 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from flux_topo.discover import is_json, parse_node
+from flux_topo.discover import read_node_or_resources
 from flux_topo.encode.cluster import new_cluster
 from flux_topo.encode.inventory import read_inventory
-from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, read_text
+from flux_topo.files import StrPath
 from flux_topo.model import idset
-from flux_topo.model.loading import parse_without_graph
 from flux_topo.model.node import NodeRecord, PciAddress
 from flux_topo.model.nodeclass import ClassGpu, NodeClass
 from flux_topo.model.resources import Kind, ResourceSet
@@ -40,12 +39,10 @@ def read_description(path: StrPath, settings: Settings) -> Description:
     if os.path.isdir(path):
         records = read_inventory(path)
     else:
-        text, name = read_text(path, MAX_LARGE_FILE), display_name(path)
-        document = parse_without_graph(text, name) if is_json(text) else None
-        if isinstance(document, dict) and "execution" in document:
-            return Description(ResourceSet.from_json(document, name), {})
-        record = parse_node(text, name)
-        records = {record.hostname or "node": record}
+        found = read_node_or_resources(path)
+        if isinstance(found, ResourceSet):
+            return Description(found, {})
+        records = {found.hostname or "node": found}
     return Description(new_cluster(records, settings), records, not os.path.isdir(path))
 
 

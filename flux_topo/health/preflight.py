@@ -13,6 +13,7 @@ from flux_topo.errors import FluxError, InputError, TopoError
 from flux_topo.health import links, workload
 from flux_topo.health.check import FAIL, OK, UNKNOWN, WARN, Check, Probe
 from flux_topo.instance.broker import Broker
+from flux_topo.instance.verifying import own_rank
 from flux_topo.model.idset import Ids
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import NodeClass
@@ -95,9 +96,9 @@ def as_scheduled() -> Expected:
     # Where no broker runs, Flux would otherwise keep trying for half a second.
     os.environ.setdefault("FLUX_LOCAL_CONNECTOR_RETRY_COUNT", "0")
     broker = Broker()
-    rank, resources = int(broker.attribute("rank") or 0), broker.resources()
-    node_class = resources.kind_of(rank).node_class if rank in resources.hosts else None
-    if node_class is None:
+    resources = broker.resources()
+    rank = own_rank(broker, resources)
+    if rank is None or (node_class := resources.kind_of(rank).node_class) is None:
         raise TopoError("the instance's R has no topology for this node")
     return Expected(node_class, resources.hosts[rank].gpus)
 

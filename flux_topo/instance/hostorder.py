@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from flux_topo.encode.fluxion import FEASIBILITY, RESOURCE
 from flux_topo.encode.lanes import layout_of
 from flux_topo.instance.broker import Broker
-from flux_topo.instance.scheduler import FEASIBILITY, RESOURCE
 from flux_topo.model.loading import read_resources
 
 

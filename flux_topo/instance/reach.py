@@ -11,7 +11,8 @@ import re
 from collections.abc import Mapping
 
 from flux_topo.discover import sysfs
-from flux_topo.model.node import Gpu, NodeRecord, PciAddress
+from flux_topo.discover.kfd import Kfd
+from flux_topo.model.node import Gpu, NodeRecord
 
 MASKS = (
     "CUDA_VISIBLE_DEVICES",
@@ -20,8 +21,6 @@ MASKS = (
     "ZE_AFFINITY_MASK",
     "ZE_FLAT_DEVICE_HIERARCHY",
 )
-
-_KFD_NODES = "sys/class/kfd/kfd/topology/nodes"
 
 
 def stock_order(record: NodeRecord, root: str, env: Mapping[str, str]) -> list[Gpu]:
@@ -52,16 +51,11 @@ def _rocr(record: NodeRecord, root: str, env: Mapping[str, str]) -> list[Gpu]:
         for gpu in amd
         for pci, partition in [gpu.identity]
     }
-    nodes = sysfs.entries(root, _KFD_NODES)
-    gpus = [] if nodes else amd
-    for node in nodes:
-        text = sysfs.read(root, _KFD_NODES, node, "properties") or ""
-        facts = {key: int(value) for key, value in re.findall(r"^(\w+) ([0-9]+)$", text, re.M)}
-        place = facts.get("location_id", 0)
-        location = PciAddress(facts.get("domain", 0), place >> 8, place >> 3 & 31, place & 7)
-        device = f"dri/renderD{facts.get('drm_render_minor')}"
-        if facts.get("simd_count") and location in by_location and _can_open(root, device):
-            gpus.append(by_location[location])
+    kfd = Kfd(root)
+    gpus = [] if kfd.loaded else amd
+    for node in kfd.nodes:
+        if node.location in by_location and _can_open(root, f"dri/renderD{node.render_minor}"):
+            gpus.append(by_location[node.location])
     return _masked(gpus, env.get("ROCR_VISIBLE_DEVICES"))
 
 

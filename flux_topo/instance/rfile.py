@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
-from flux_topo.encode.lanes import is_lane
+from flux_topo.encode.lanes import foreign_types
 from flux_topo.encode.roster import roster_of
 from flux_topo.encode.writer import write_r
 from flux_topo.instance.allocation import Grant
@@ -19,8 +19,6 @@ from flux_topo.model.resources import ResourceSet
 
 #: How long Flux may take over R. At 11,520 nodes it has 230 MiB.
 TIMEOUT = 600.0
-
-_PLAIN_TYPES = {"cluster", "rack", "node", "core", "gpu"}
 
 
 def why_no_graph(resources: ResourceSet, grant: Grant | None) -> str | None:
@@ -38,11 +36,9 @@ def why_no_graph(resources: ResourceSet, grant: Grant | None) -> str | None:
     return None
 
 
-def foreign_types(document: Mapping[str, Any]) -> list[str]:
-    """The types in the graph of an R, such as ssd, that our graph in its place would lose."""
-    vertices = document.get("scheduling", {}).get("graph", {}).get("nodes", ())
-    types = {vertex["metadata"]["type"] for vertex in vertices} - _PLAIN_TYPES
-    return sorted(name for name in types if not is_lane(name))
+def lost_types(document: Mapping[str, Any]) -> list[str]:
+    """The types in the graph of an R that are not ours."""
+    return sorted(foreign_types(document.get("scheduling", {}).get("graph", {}).get("nodes", ())))
 
 
 def write_for_fluxion(resources: ResourceSet, grant: Grant | None, stream: IO[str]) -> None:

@@ -6,14 +6,13 @@ import errno
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from flux_topo.encode.fluxion import FEASIBILITY, RESOURCE
 from flux_topo.instance import jobid
 from flux_topo.instance.broker import Broker, RpcError
 from flux_topo.instance.rfile import TIMEOUT
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 
-RESOURCE = "sched-fluxion-resource"
-FEASIBILITY = "sched-fluxion-feasibility"
 QMANAGER = "sched-fluxion-qmanager"
 
 _INACTIVE = 64

@@ -40,7 +40,7 @@ class Seed:
         if not fluxion:
             rfile.load_r(broker, lambda stream: rfile.write_for_another(resources, own_r, stream))
             return problem
-        if foreign := rfile.foreign_types(own_r):
+        if foreign := rfile.lost_types(own_r):
             raise TopoError(f"the parent's graph has {', '.join(foreign)}, which ours would lose")
         if lanes:  # Followers take their config from rank 0.
             broker.rpc("config.load", topo_config(broker.rpc("config.get"), resources))

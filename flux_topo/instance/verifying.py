@@ -48,8 +48,8 @@ def check_against_instance(inventory: StrPath | None = None) -> NodeCheck:
             return NodeCheck(host, None, check_node(classify(record), record=record))
         return NodeCheck(host, None, Verdict("unchecked", (str(error),)))
     resources = broker.resources()
-    rank = int(broker.attribute("rank") or 0) if _is_local() else _rank_by_name(resources)
-    if rank is None or rank not in resources.hosts:
+    rank = own_rank(broker, resources)
+    if rank is None:
         return _absent()
     host, kind = resources.hosts[rank].name, resources.kind_of(rank)
     if (
@@ -69,6 +69,12 @@ def check_against_file(path: StrPath, inventory: StrPath | None = None) -> NodeC
     if rank is None:
         return _absent()
     return NodeCheck(resources.hosts[rank].name, None, _check(resources, rank, inventory))
+
+
+def own_rank(broker: Broker, resources: ResourceSet) -> int | None:
+    """This node's rank in `resources`. Under `flux proxy` the broker is on another node."""
+    rank = int(broker.attribute("rank") or 0) if _is_local() else _rank_by_name(resources)
+    return rank if rank in resources.hosts else None
 
 
 def drain(check: NodeCheck) -> bool:

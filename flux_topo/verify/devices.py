@@ -14,7 +14,6 @@ from flux_topo.errors import TopoError
 from flux_topo.files import StrPath
 from flux_topo.model.node import GpuIdentity, PciAddress
 
-_KFD_NODES = "sys/class/kfd/kfd/topology/nodes"
 _NVIDIA_GPUS = "proc/driver/nvidia/gpus"
 
 
@@ -43,14 +42,13 @@ def read_devices(root: StrPath | None) -> tuple[list[FoundGpu] | None, str | Non
     except TopoError as error:
         return None, str(error)
     found = []
-    in_kfd = _kfd_slots(top)
     for device, its_units in zip(devices, units):
-        numa, orphan = _numa_node(top, device), _is_orphan(top, device, in_kfd)
+        numa, orphan = _numa_node(top, device), _is_orphan(top, device, kfd)
         for unit in its_units or (Unit(),):
             identity = GpuIdentity(device.pci, unit.partition)
             product = device.vendor_id, device.device_id
             found.append(FoundGpu(identity, *product, unit.mode, numa, orphan, unit.uuid))
-    if any(gpu.vendor_id == products.AMD for gpu in found) and not sysfs.entries(top, _KFD_NODES):
+    if any(gpu.vendor_id == products.AMD for gpu in found) and not kfd.loaded:
         return found, "the amdgpu driver shows no KFD topology"
     return found, None
 
@@ -82,24 +80,9 @@ def _numa_node(root: str, device: Device) -> int | None:
     )
 
 
-def _kfd_slots(root: str) -> set[tuple[int, ...]] | None:
-    """The PCI domain, bus and device of each GPU in KFD. None unless it shows them all."""
-    slots: set[tuple[int, ...]] = set()
-    nodes = sysfs.entries(root, _KFD_NODES)
-    for node in nodes:
-        text = sysfs.read(root, _KFD_NODES, node, "properties") or ""
-        facts = dict(re.findall(r"^(simd_count|domain|location_id) ([0-9]{1,20})$", text, re.M))
-        if "simd_count" not in facts:
-            return None
-        if int(facts["simd_count"]):
-            place = int(facts.get("location_id", 0))
-            slots.add((int(facts.get("domain", 0)), place >> 8, place >> 3 & 31))
-    return slots if nodes else None
-
-
-def _is_orphan(root: str, device: Device, in_kfd: set[tuple[int, ...]] | None) -> bool:
+def _is_orphan(root: str, device: Device, kfd: Kfd) -> bool:
     if device.vendor_id == products.AMD:
-        return in_kfd is not None and device.pci[:3] not in in_kfd
+        return kfd.lacks(device.pci)
     if device.vendor_id == products.NVIDIA:
         text = sysfs.read(root, _NVIDIA_GPUS, str(device.pci), "information")
         if text is None:

@@ -8,14 +8,14 @@ from support import captures
 from support.captures import EXPECTED, capture, ids
 from support.machines import FIXTURES, SAMPLE
 
-from flux_topo.discover import discover_xml, discover_xml_text
+from flux_topo.discover import discover_xml_text, read_node
 from flux_topo.model.nodeclass import pool_name
 from flux_topo.model.record import record_from_json, record_to_json
 
 
 @pytest.mark.parametrize("name", captures.names())
 def test_agrees_with_the_known_facts(name):
-    facts, node = EXPECTED[name], discover_xml(capture(name))
+    facts, node = EXPECTED[name], read_node(capture(name))
     assert len(node.cores) == facts["cores"]
     assert [(n.os_index, n.memory_only, list(n.cores)) for n in node.numa] == [
         (n["os_index"], "memory_only" in n, [] if "memory_only" in n else ids(n["cores"]))
@@ -52,7 +52,7 @@ def test_agrees_with_the_known_facts(name):
     ],
 )
 def test_each_unit_counts_once(name, count, pools, mode):
-    gpus = discover_xml(capture(name)).gpus
+    gpus = read_node(capture(name)).gpus
     assert [gpu.id for gpu in gpus] == list(range(count))
     assert len({gpu.identity for gpu in gpus}) == count
     assert {pool_name(gpu) for gpu in gpus} == set(pools.split())
@@ -63,9 +63,7 @@ def test_each_unit_counts_once(name, count, pools, mode):
     "pair", [("turin-h200-nvml", "turin-h200-drm"), ("aurora-pvc-composite", "aurora-pvc-flat")]
 )
 def test_back_ends_do_not_change_ids(pair):
-    one, other = (
-        [(g.id, g.identity, g.cores) for g in discover_xml(capture(n)).gpus] for n in pair
-    )
+    one, other = ([(g.id, g.identity, g.cores) for g in read_node(capture(n)).gpus] for n in pair)
     assert one == other
 
 
@@ -77,7 +75,7 @@ def assert_order_is_nothing(path):
         shuffler.shuffle(objects)
         parent[:] = [child for child in parent if child.tag != "object"] + objects
     shuffled = discover_xml_text(ElementTree.tostring(root, encoding="unicode"), "shuffled")
-    original = discover_xml(path)
+    original = read_node(path)
     assert (shuffled.gpus, shuffled.nics) == (original.gpus, original.nics)
     assert {core.cpus for core in shuffled.cores} == {core.cpus for core in original.cores}
 
@@ -103,15 +101,15 @@ def test_sibling_order_changes_no_id_of_a_fixture(path):
     ],
 )
 def test_fabric_ports_are_fast(name, fast, slow):
-    nics = {nic.name: nic.fast for nic in discover_xml(capture(name)).nics}
+    nics = {nic.name: nic.fast for nic in read_node(capture(name)).nics}
     assert nics[fast]
     assert slow is None or not nics[slow]
 
 
 def test_zero_uuids_are_not_kept():
-    assert {gpu.uuid for gpu in discover_xml(capture("ipa-h100")).gpus} == {None}
-    assert len({gpu.uuid for gpu in discover_xml(capture("turin-h200-nvml")).gpus}) == 4
+    assert {gpu.uuid for gpu in read_node(capture("ipa-h100")).gpus} == {None}
+    assert len({gpu.uuid for gpu in read_node(capture("turin-h200-nvml")).gpus}) == 4
 
 
 def test_cores_keep_their_os_cpus_under_a_cgroup():
-    assert discover_xml(capture("lassen-v100")).cores[0].cpus == (8, 9, 10, 11)
+    assert read_node(capture("lassen-v100")).cores[0].cpus == (8, 9, 10, 11)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.commands import refusal, run, topo
 from support.machines import FIXTURES, SAMPLE
 
-from flux_topo.discover import discover_xml, discover_xml_text, isolate, read_node
+from flux_topo.discover import discover_xml_text, isolate, read_node
 from flux_topo.errors import InputError
 from flux_topo.model.record import record_from_json, record_to_json
 
@@ -46,14 +46,14 @@ SAVED = {
     "comments": TEXT.replace("<object", "<!-- x --><object").encode(),
     "version 3": as_version_3(TEXT).encode(),
     "memory caches": with_memory_caches(TEXT).encode(),
-    "record": json.dumps(record_to_json(discover_xml(SAMPLE))).encode("utf-16"),
+    "record": json.dumps(record_to_json(read_node(SAMPLE))).encode("utf-16"),
 }
 
 
 @pytest.mark.parametrize("form", SAVED)
 def test_saved_forms_read_like_the_clean_file(form, tmp_path):
     (tmp_path / "node").write_bytes(SAVED[form])
-    assert read_node(tmp_path / "node") == discover_xml(SAMPLE)
+    assert read_node(tmp_path / "node") == read_node(SAMPLE)
 
 
 BROKEN = {
@@ -127,7 +127,7 @@ def test_discovery_imports_nothing_heavy():
 def test_output_is_replaced_only_by_a_whole_record(tmp_path):
     topo("discover", "--xml", SAMPLE, "--json", "-o", tmp_path / "n.json")
     refusal("discover", "--xml", "-", "--json", "-o", tmp_path / "n.json", stdin=TEXT[:999])
-    assert read_node(tmp_path / "n.json") == discover_xml(SAMPLE)
+    assert read_node(tmp_path / "n.json") == read_node(SAMPLE)
 
 
 _VALUES = [match.span() for match in re.finditer(r'(?<==")[^"]*', SMALL)]

@@ -10,7 +10,7 @@ from support.captures import ids, shared
 from support.commands import refusal, run, topo
 from support.machines import FIXTURES, GIB, SAMPLE, Domain, Pci, machine_xml
 
-from flux_topo.discover import discover_xml, discover_xml_text
+from flux_topo.discover import discover_xml_text, read_node
 from flux_topo.model.nodeclass import pool_name
 from flux_topo.model.record import record_from_json
 from flux_topo.verify.devtree import write_device_tree
@@ -78,7 +78,7 @@ def test_binding_changes_nothing():
 @pytest.mark.flux
 def test_core_ids_are_those_of_flux():
     [entry] = json.loads(run("flux", "R", "encode", "--xml", SAMPLE).stdout)["execution"]["R_lite"]
-    assert ids(entry["children"]["core"]) == [core.id for core in discover_xml(SAMPLE).cores]
+    assert ids(entry["children"]["core"]) == [core.id for core in read_node(SAMPLE).cores]
 
 
 @pytest.mark.parametrize("variable", ["FLUX_HWLOC_XMLFILE", "HWLOC_XMLFILE"])
@@ -96,7 +96,7 @@ def test_the_root_may_name_the_host(tree):
 
 @pytest.mark.parametrize("path", [SAMPLE, FIXTURES / "amd-cpx.xml", FIXTURES / "memory-only.xml"])
 def test_a_whole_tree_needs_no_xml(path, tmp_path):
-    write_device_tree(discover_xml(path), tmp_path)
+    write_device_tree(read_node(path), tmp_path)
     live = record({"FLUX_TOPO_SYSROOT": tmp_path})
     captured = json.loads(topo("discover", "--json", "--xml", path).stdout)
     assert live["node_id"]
@@ -107,7 +107,7 @@ def test_a_whole_tree_needs_no_xml(path, tmp_path):
 
 
 def test_the_bus_overrules_the_file(tmp_path):
-    write_device_tree(discover_xml(SAMPLE), tmp_path)
+    write_device_tree(read_node(SAMPLE), tmp_path)
     (tmp_path / "sys/bus/pci/devices/0000:18:00.0").unlink()
     gpus = record({"FLUX_TOPO_SYSROOT": tmp_path, "FLUX_HWLOC_XMLFILE": SAMPLE})["gpus"]
     assert (len(gpus), gpus[0]["id"], gpus[0]["pci"]) == (7, 0, "0000:2a:00.0")

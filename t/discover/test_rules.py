@@ -16,12 +16,12 @@ from support.machines import (
     nvidia,
 )
 
-from flux_topo.discover import discover_xml, discover_xml_text
+from flux_topo.discover import discover_xml_text, read_node
 from flux_topo.model.record import record_from_json, record_to_json
 
 
 def fixture(name):
-    return discover_xml(FIXTURES / f"{name}.xml")
+    return read_node(FIXTURES / f"{name}.xml")
 
 
 def with_devices(*devices):
@@ -34,7 +34,7 @@ def test_the_bundled_files_are_what_their_generator_writes():
 
 
 def test_gpu_ids_follow_addresses_and_not_the_tree():
-    node = discover_xml(SAMPLE)
+    node = read_node(SAMPLE)
     assert [gpu.identity.pci.bus for gpu in node.gpus] == list(bytes.fromhex("182a3a5d9aabbadb"))
     assert [gpu.numa for gpu in node.gpus] == [(1,)] * 4 + [(0,)] * 4
     assert node.gpus[0].cores == tuple(range(16, 32))

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from support.commands import refusal, topo
 
 from flux_topo.bundled import SAMPLES
-from flux_topo.discover import discover_xml
+from flux_topo.discover import read_node
 from flux_topo.discover.identity import node_id
 from flux_topo.health import links, workload
 from flux_topo.health.check import Unknown
@@ -202,7 +202,7 @@ def test_misuse_exits_with_2(vm):
 
 
 def test_gpus_are_compared_with_the_inventory(tmp_path):
-    root, record = tmp_path / "node", discover_xml(SAMPLE)
+    root, record = tmp_path / "node", read_node(SAMPLE)
     write_device_tree(record, root)
     found = checks(root, "--inventory", SAMPLE)
     assert having("ok", found) == set(found)

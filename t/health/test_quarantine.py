@@ -10,7 +10,7 @@ from support.commands import topo
 from support.instance import eventually, started
 
 from flux_topo.bundled import ETC, SAMPLES
-from flux_topo.discover import discover_xml
+from flux_topo.discover import read_node
 from flux_topo.verify.devtree import write_device_tree
 
 pytestmark = pytest.mark.flux
@@ -24,7 +24,7 @@ RECHECK = ("topo", "preflight", "--hook", "recheck")
 class Cluster:
     def __init__(self, instance, top):
         self.flux, self.run, self.env, self.top = instance.flux, instance.run, instance.env, top
-        self.cpus = sum(len(core.cpus) for core in discover_xml(SAMPLE).cores)
+        self.cpus = sum(len(core.cpus) for core in read_node(SAMPLE).cores)
 
     def configure(self, settings="", cap=40):
         (self.top / "topo.toml").write_text(
@@ -59,7 +59,7 @@ def brokers():
         top = Path(folder)
         top.chmod(0o755)
         for rank in RANKS:
-            write_device_tree(discover_xml(SAMPLE), top / f"n{rank}")
+            write_device_tree(read_node(SAMPLE), top / f"n{rank}")
         topo("encode", "--xml", SAMPLE, "--hosts", "n[0-4]", "--output", top / "R.json")
         config = {
             "resource": {"path": str(top / "R.json"), "noverify": True},
@@ -109,7 +109,7 @@ def test_a_sick_node_is_drained_and_returns_after_three_clean_checks_in_a_row(cl
 
 def test_housekeeping_finds_a_gpu_lost_in_a_job_and_flux_cron_takes_the_node_back(cluster):
     cluster.configure("clean-checks = 2")
-    pci = str(discover_xml(SAMPLE).gpus[0].identity.pci)
+    pci = str(read_node(SAMPLE).gpus[0].identity.pci)
     device = cluster.top / "n1/sys/bus/pci/devices" / pci
     cluster.job(1, "mv", device, cluster.top / "lost")
     [(rank, reason)] = cluster.drained().items()

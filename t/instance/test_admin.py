@@ -9,7 +9,7 @@ from support.instance import started
 from support.site import ADDRESSES, AMD, NVIDIA, flat_r, site
 
 from flux_topo.deploy.environment import plugin_environment
-from flux_topo.discover import discover_xml
+from flux_topo.discover import read_node
 from flux_topo.instance import versions
 
 flux = pytest.mark.flux
@@ -143,7 +143,7 @@ def test_a_filter_that_counts_nodes_is_a_warning_where_they_are_shared(top):
 
 @flux
 def test_a_label_of_a_later_version_is_one_failed_check(tmp_path):
-    document = flat_r([discover_xml(NVIDIA)])
+    document = flat_r([read_node(NVIDIA)])
     document["execution"]["properties"] = {"topo2/new": "0"}
     (tmp_path / "R").write_text(json.dumps(document))
     conf = f"--conf=resource.path={tmp_path}/R", "--conf=resource.noverify=true"

@@ -6,11 +6,11 @@ from support.captures import capture
 from support.commands import refusal, topo
 from support.site import ADDRESSES, NVIDIA, flat_r
 
-from flux_topo.discover import discover_xml
+from flux_topo.discover import read_node
 from flux_topo.model.node import GpuIdentity
 from flux_topo.model.record import record_to_json
 
-SAMPLE = discover_xml(NVIDIA)
+SAMPLE = read_node(NVIDIA)
 
 
 def with_gpus(gpus):

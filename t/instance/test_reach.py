@@ -8,7 +8,7 @@ from support import runtimes
 from support.captures import shared
 from support.site import AMD, FIXTURES, NVIDIA
 
-from flux_topo.discover import discover_xml
+from flux_topo.discover import read_node
 from flux_topo.instance.reach import reachable, stock_order
 from flux_topo.model.node import GpuIdentity, PciAddress
 from flux_topo.verify.devtree import write_device_tree
@@ -37,7 +37,7 @@ def names(gpus):
     ],
 )
 def test_masks_and_closed_devices(tmp_path, xml, env, closed):
-    record = discover_xml(xml)
+    record = read_node(xml)
     write_device_tree(record, tmp_path)
     for device in tmp_path.glob(f"dev/{closed}") if closed else ():
         device.unlink()
@@ -46,7 +46,7 @@ def test_masks_and_closed_devices(tmp_path, xml, env, closed):
 
 
 def test_the_stock_order_of_a_real_kfd_tree(tmp_path):
-    record = discover_xml(AMD)
+    record = read_node(AMD)
     buses = 0x03, 0x26, 0x43, 0x63, 0x83, 0xA3, 0xC3, 0xE3
     addresses = [PciAddress(0, bus, 0, 0) for bus in buses]
     gpus = (replace(g, identity=GpuIdentity(a), mode="") for g, a in zip(record.gpus, addresses))

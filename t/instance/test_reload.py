@@ -26,7 +26,7 @@ from support.site import (
 )
 
 from flux_topo.deploy.environment import plugin_environment
-from flux_topo.discover import discover_xml
+from flux_topo.discover import read_node
 from flux_topo.instance.broker import Broker
 from flux_topo.instance.scheduler import release_leaks
 from flux_topo.model.record import record_to_json
@@ -39,7 +39,7 @@ GUEST = {"FLUX_HANDLE_USERID": 12345, "FLUX_HANDLE_ROLEMASK": "0x2"}
 
 def inventory(folder, hosts, without=None):
     """Records of the sample, less the GPU `without`."""
-    record = discover_xml(NVIDIA)
+    record = read_node(NVIDIA)
     gpus = [gpu for gpu in record.gpus if gpu.id != without]
     record = replace(record, gpus=tuple(replace(gpu, id=i) for i, gpu in enumerate(gpus)))
     folder.mkdir()
@@ -371,7 +371,7 @@ def test_a_bare_instance_keeps_to_the_gpus_that_its_launcher_gave(tmp_path):
 
 
 def test_a_graph_in_a_file_of_its_own_goes_there(tmp_path):
-    flat = json.dumps(flat_r([discover_xml(NVIDIA)]))
+    flat = json.dumps(flat_r([read_node(NVIDIA)]))
     graph = json.loads(run("flux", "ion-R", "encode", stdin=flat).stdout)["scheduling"]
     graph["graph"]["nodes"][-1]["metadata"]["type"] = "ssd"
     (tmp_path / "graph").write_text(json.dumps(graph))

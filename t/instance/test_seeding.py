@@ -23,7 +23,7 @@ from support.site import (
 )
 
 from flux_topo.deploy.environment import plugin_environment
-from flux_topo.discover import discover_xml
+from flux_topo.discover import read_node
 from flux_topo.instance.allocation import Part, classes_of
 from flux_topo.instance.probe import cores_in
 from flux_topo.model.nodeclass import classify
@@ -294,14 +294,14 @@ def test_fake_resources_are_left_alone():
 
 
 def test_gpus_that_flux_renumbers_keep_their_addresses():
-    part = Part(classify(discover_xml(NVIDIA)), (3, 20), (2, 5))
+    part = Part(classify(read_node(NVIDIA)), (3, 20), (2, 5))
     [node] = classes_of({0: part}, ResourceSet({0: Host("n0", (0, 1), (0, 1))})).values()
     found = {i: (str(gpu.identity), gpu.near) for i, gpu in node.gpu_by_id.items()}
     assert found == {0: (ADDRESSES[2], (1,)), 1: (ADDRESSES[5], (0,))}
 
 
 def test_the_cores_of_a_broker_that_is_bound_to_one_socket():
-    record, tree = discover_xml(NVIDIA), ElementTree.parse(NVIDIA).getroot()
+    record, tree = read_node(NVIDIA), ElementTree.parse(NVIDIA).getroot()
     assert cores_in(NVIDIA.read_text(), record) == list(range(32))
     machine = tree.find("object")
     machine.remove(machine.find("object[@type='Package']"))

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from flux_topo.deploy.environment import plugin_environment
-from flux_topo.discover import discover_xml
+from flux_topo.discover import read_node
 from flux_topo.verify.devtree import write_device_tree
 from support import runtimes
 from support.instance import started
@@ -48,7 +48,7 @@ def flat_r(records):
 @contextlib.contextmanager
 def site(folder, *xmls, conf=(), env=None, configured=True, options=()):
     """Hosts n0, n1, ... with a flat R in `folder`/R, or with R from discovery."""
-    records = [discover_xml(xml) for xml in xmls]
+    records = [read_node(xml) for xml in xmls]
     for rank, (xml, record) in enumerate(zip(xmls, records)):
         (folder / f"n{rank}.xml").write_bytes(xml.read_bytes())
         write_device_tree(record, folder / f"n{rank}")

@@ -12,7 +12,7 @@ from support.instance import sandbox
 from support.machines import FIXTURES, SAMPLE
 
 from flux_topo.bundled import SCHEMAS
-from flux_topo.discover import discover_xml
+from flux_topo.discover import read_node
 from flux_topo.errors import InputError
 from flux_topo.jsonstream import parse_in_batches
 from flux_topo.model.record import record_from_json, record_to_json
@@ -57,13 +57,13 @@ def test_what_we_write_is_valid(path):
     r = encoded(path)
     assert validate_text(json.dumps(r), "r") == ("R with a graph", ())
     assert validate_text(json.dumps(r["scheduling"]), "g") == ("graph", ())
-    assert validate_text(json.dumps(record_to_json(discover_xml(path))), "n") == ("node record", ())
+    assert validate_text(json.dumps(record_to_json(read_node(path))), "n") == ("node record", ())
 
 
 @pytest.mark.parametrize("name", captures.names(lambda facts: facts["cores"]))
 def test_what_we_write_of_a_capture_is_valid(name):
     assert problems(encoded(captures.capture(name))) == ()
-    assert problems(record_to_json(discover_xml(captures.capture(name)))) == ()
+    assert problems(record_to_json(read_node(captures.capture(name)))) == ()
 
 
 def test_shares_may_repeat_an_address(tmp_path):
@@ -224,7 +224,7 @@ def test_a_fault_deep_in_a_long_graph_has_its_index():
     ],
 )
 def test_a_fault_in_a_record_is_found_by_validate_and_by_the_reader(key, change, expected):
-    record = record_to_json(discover_xml(SAMPLE))
+    record = record_to_json(read_node(SAMPLE))
     record[key][1].update(change)
     assert problems(record)[0].startswith(expected)
     with pytest.raises(InputError) as refused:
@@ -311,7 +311,7 @@ def test_sampling_misses_nothing_that_the_whole_schema_finds(data):
 @settings(max_examples=300)
 @given(st.data(), st.booleans())
 def test_damaged_documents_cause_no_traceback(data, is_record):
-    document = damaged(record_to_json(discover_xml(SMALL)) if is_record else encoded(SMALL), data)
+    document = damaged(record_to_json(read_node(SMALL)) if is_record else encoded(SMALL), data)
     try:
         valid = problems(document) == ()
     except InputError:

@@ -5,7 +5,7 @@ from shell.plain import VERSIONS, script
 from support import captures
 from verify.vectors import NVIDIA, VECTORS, at, node, record
 
-from flux_topo.discover import discover_live, discover_xml
+from flux_topo.discover import discover_live, read_node
 from flux_topo.model.label import Label
 from flux_topo.model.nodeclass import classify
 from flux_topo.verify import check_node
@@ -50,7 +50,7 @@ def test_lua_says_the_same(damaged, lua):
 
 @pytest.mark.parametrize("name", captures.names(lambda facts: facts["cores"] and facts["gpus"]))
 def test_each_capture_passes_on_its_own_tree(name, tmp_path):
-    captured = discover_xml(captures.capture(name))
+    captured = read_node(captures.capture(name))
     write_device_tree(captured, tmp_path)
     assert check_node(classify(captured), tmp_path, record=captured) == ("pass", ())
     assert lua_verdict(classify(captured), tmp_path) == ("pass", ())

@@ -8,7 +8,7 @@ from typing import Callable, NamedTuple
 
 from support.machines import FIXTURES, SAMPLE
 
-from flux_topo.discover import discover_xml
+from flux_topo.discover import read_node
 from flux_topo.model.nodeclass import classify
 from flux_topo.verify.devtree import write_device_tree
 
@@ -19,7 +19,7 @@ NVIDIA = "proc/driver/nvidia"
 
 @cache
 def record(name):
-    return discover_xml(SAMPLE if name == "sample" else FIXTURES / f"{name}.xml")
+    return read_node(SAMPLE if name == "sample" else FIXTURES / f"{name}.xml")
 
 
 def node(name, root, **options):
