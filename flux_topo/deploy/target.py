@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from flux_topo.encode.diff import Description
+from flux_topo.encode.fluxion import RESOURCE
 from flux_topo.encode.labelling import whole_host, with_classes, without_topology
 from flux_topo.errors import InputError
 from flux_topo.instance import rfile
 from flux_topo.instance.allocation import Grant, classes_of, grant_of, inherit, is_made_from
 from flux_topo.instance.broker import Broker
 from flux_topo.instance.learn import learn
-from flux_topo.instance.scheduler import RESOURCE, loaded_modules
+from flux_topo.instance.scheduler import loaded_modules
 from flux_topo.instance.survey import Progress, grouped, ranks_of
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import Label

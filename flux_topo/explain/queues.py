@@ -17,7 +17,7 @@ from flux_topo.rewrite.request import Shape
 from flux_topo.show.words import counted
 
 #: The bits of a job's state (RFC 21).
-DEPEND, PRIORITY, SCHED, INACTIVE = 2, 4, 8, 64
+DEPEND, PRIORITY, SCHED = 2, 4, 8
 
 _DEFAULT_URGENCY = 16
 

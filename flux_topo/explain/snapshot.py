@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from flux_topo.encode.fluxion import RESOURCE
 from flux_topo.encode.lanes import Layout, layout_of
 from flux_topo.files import StrPath, display_name
 from flux_topo.instance.broker import Broker, RpcError
@@ -109,7 +110,7 @@ def _find_taken(broker: Broker, lane: str, most: int) -> Vertices | None:
     # Without the names, Fluxion would also send every core that is in use.
     query = {"criteria": f"sched-now=allocated and names={lane}[0-{most - 1}]", "format": "jgf"}
     try:
-        found = broker.rpc("sched-fluxion-resource.find", query, rank=0)["R"]
+        found = broker.rpc(f"{RESOURCE}.find", query, rank=0)["R"]
     except RpcError as error:
         if error.errno in (errno.EPERM, errno.ENOSYS, errno.ETIMEDOUT):
             return None
