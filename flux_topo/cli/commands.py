@@ -69,7 +69,7 @@ class _LazyGroup(click.Group):
         command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
         for parameter in command.params:
             shown = parameter.metavar or str(parameter.name).upper()
-            if parameter.type is click.STRING and re.search("FILE|DIR|^R$", shown):
+            if parameter.type is click.STRING and re.search("FILE|DIR|SOURCE|^R$", shown):
                 parameter.type = _Path()
         return command
 
@@ -94,7 +94,7 @@ def group() -> None:
 
 def run() -> None:
     """Run the command line, and turn each failure into one line and an exit code."""
-    # Unwind on a kill, so that scratch files and child processes are cleaned up.
+    # Unwind on a kill, so that scratch files, child processes and a paused rewrite are put right.
     for kill in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(kill) != signal.SIG_IGN:  # As under nohup
             signal.signal(kill, lambda number, _: sys.exit(128 + number))

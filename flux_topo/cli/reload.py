@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import signal
-
 import click
 
 from flux_topo.cli.diff import change_lines
@@ -21,7 +19,7 @@ from flux_topo.settings import load_settings
 
 
 @click.command()
-@click.argument("source", required=False, type=click.Path())
+@click.argument("source", required=False)
 @click.option("--hosts", metavar="HOSTLIST", help="Change only these hosts.")
 @click.option("--pool", "pools", multiple=True, metavar="POOL", help="Only hosts with such GPUs.")
 @click.option("--off", is_flag=True, help="Go back to a flat graph. Implies --wait.")
@@ -49,8 +47,6 @@ def command(
       flux topo reload nodes/ --hosts 'n[0-15]'
       flux topo reload --off
     """
-    if source == "":  # An unset shell variable must not mean "ask the nodes".
-        raise click.UsageError("SOURCE is empty")
     if off and source:
         raise click.UsageError("give SOURCE or --off, not both")
     if wait and force:
@@ -74,9 +70,6 @@ def command(
     changes = differences(Description(current.resources, {}), Description(target.resources, {}))
     for line in change_lines(changes):
         click.echo(line)
-    # A lost terminal must end the wait as Ctrl-C does, or the rewrite would stay off.
-    if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         waiter = _Waiter() if wait or off else None
         outcome = reload(current, target.resources, force=force, wait=waiter, dry_run=dry_run)

@@ -58,8 +58,8 @@ def _version(project: str, version: versions.Version) -> Finding:
     name, tested = versions.text(version), versions.text(versions.TESTED[project])
     if lacks := versions.lacks(project, version):
         return Finding(project, "fail", f"{name} lacks {'; '.join(lacks)}", f"upgrade to {tested}")
-    untested = version[:2] != versions.TESTED[project]
-    return Finding(project, "ok", name + f" (flux-topo is tested with {tested})" * untested)
+    untested = version[:2] > versions.TESTED[project]
+    return Finding(project, "ok", name + f" (flux-topo is tested up to {tested})" * untested)
 
 
 def _fluxion() -> Finding:

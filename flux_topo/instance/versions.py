@@ -38,7 +38,7 @@ FEATURES = {
         Feature((0, 53), "reloads that change properties, which kill running jobs under rv1"),
     ),
 }
-#: What the tests have run on.
+#: The newest that the tests have run on.
 TESTED = {"flux-core": (0, 88), "Fluxion": (0, 54)}
 
 

@@ -9,6 +9,8 @@ from support.instance import eventually, started
 from support.jobs import Refused
 from support.machines import FIXTURES, SAMPLE
 
+from flux_topo.instance.versions import core_version
+
 pytestmark = pytest.mark.flux
 
 H100, MI300X, A100 = "nvidia-h100-80gb", "amd-mi300x-24gb", "nvidia-a100-40gb"
@@ -80,6 +82,8 @@ def test_queues_limits_and_backfill(open_site, tmp_path):
 
 
 def test_private_mode_hides_the_jobs_ahead_but_not_their_number(open_site):
+    if core_version() < (0, 87):
+        pytest.skip("this Flux has no private mode")
     with open_site("--xml", SAMPLE, conf=["access.private-mode=true"]) as site:
         running = site.jobs.submit(g=1)
         site.jobs.submit(n=8, g=1)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -71,6 +72,7 @@ def brokers():
         }
         (top / "flux.json").write_text(json.dumps(config))
         env = {"FLUX_TOPO_SYSROOT": top / "{host}", "FLUX_TOPO_CONFIG": top / "topo.toml"}
+        env["FLUX_EXEC_PATH"] = Path(sys.executable).parent  # Flux looks on PATH from 0.86.
         options = "--test-size=5", "--test-hosts=n[0-4]", f"--config-path={top}/flux.json"
         with started("flux", "start", *options, env=env) as instance:
             yield Cluster(instance, top)

@@ -162,7 +162,7 @@ def test_an_older_flux_lacks_what_came_later():
     [
         (("reload", ""), "empty"),
         (("install", "--prefix=/usr", "--root="), "empty"),
-        (("sandbox", "--xml=", "true"), "give one of"),
+        (("sandbox", "--xml=", "true"), "empty"),
         (("sandbox", "--resources=R", "true"), "no hosts"),
         (("sandbox", "--resources=R", "--domain=l3", "true"), "--domain"),
     ],

@@ -49,7 +49,7 @@ def inventory(folder, hosts, without=None):
 
 
 def reload(instance, *options, **more):
-    return instance.run("flux", "topo", "reload", *options, **more)
+    return instance.run("flux-topo", "reload", *options, **more)
 
 
 def in_background(instance, *options):
@@ -186,7 +186,7 @@ def test_giving_up_the_wait_changes_nothing(top):
         assert "requires nvidia-h100-80gb" in waiting
         assert "under way" in refusal("reload", env=top.env)
         process.send_signal(signal.SIGHUP)
-        assert process.wait(60) == 130
+        assert process.wait(60) == 128 + signal.SIGHUP
     assert resources(top) == before
     assert lane_of(top, hold(top, "-g1"))
 
