@@ -35,6 +35,7 @@ def main(names: list[str]) -> None:
         sys.exit("bench: this needs flux on PATH, and the captures in ../shared/topologies")
     sys.path.insert(0, str(TOP / "t"))  # The benchmarks drive and judge Flux as the tests do.
     os.environ["FLUX_TOPO_CONFIG"] = os.devnull
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     RESULTS.mkdir(parents=True, exist_ok=True)
     for name in names or NAMES:
         rows = importlib.import_module(f"bench.{name}").run()

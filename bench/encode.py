@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,8 +35,10 @@ def run() -> list[Row]:
         document = json.loads(bare.read_text())
         del document["execution"]["properties"]
         flat.write_text(json.dumps(document))
-        peer = _cost(["flux", "ion-R", "encode", f"--input={flat}"], theirs, rounds=1)
-        one = _cost(encode(NODES), ours)
+        ion_r = ["flux", "ion-R", "encode", f"--input={flat}"]
+        # In turns, so that a change in the machine's load falls on both.
+        turns = [(_cost(encode(NODES), ours, 3), _cost(ion_r, theirs, 1)) for _ in range(3)]
+        one, peer = (_median(costs) for costs in zip(*turns))
         check = _cost(["flux-topo", "validate", str(ours)], Path(os.devnull), rounds=3)
         size, peer_size, bare_size = (path.stat().st_size / 1e6 for path in (ours, theirs, bare))
     # Both go to /dev/null, so that the growth is ours and not the disk's.
@@ -87,4 +90,8 @@ def _cost(command: list[str], output: Path, rounds: int = 5) -> Cost:
             start = time.perf_counter()
             done = subprocess.run(timed, stdout=stream, stderr=subprocess.PIPE, check=True)
             costs.append(Cost(time.perf_counter() - start, int(done.stderr.split()[-1]) / 1024))
+    return _median(costs)
+
+
+def _median(costs: Iterable[Cost]) -> Cost:
     return Cost(*map(statistics.median, zip(*costs)))

@@ -13,7 +13,7 @@ from pathlib import Path
 from bench.report import Row
 from flux_topo.bundled import SAMPLES
 
-ROUNDS = 15
+ROUNDS = 50
 TARGET = 1.10
 # The shell plugin stays on both sides. It has a benchmark of its own.
 UNSEEDED = "--env=-FLUX_MODPROBE_PATH_APPEND"
@@ -23,9 +23,7 @@ WHOLE_NODE = "-N1", "--exclusive"
 def run() -> list[Row]:
     sandbox = "-m", "flux_topo", "sandbox", "--exec", "--xml", os.fspath(SAMPLES / "gpu-node.xml")
     inside = sys.executable, "-m", "bench.seeding"
-    # An installed package has its bytecode. Flux's Python must be able to write its own.
-    env = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
-    env["FLUX_IPADDR_INTERFACE"] = "lo"
+    env = {**os.environ, "FLUX_IPADDR_INTERFACE": "lo"}
     top = Path(__file__).parents[1]
     output = subprocess.check_output([sys.executable, *sandbox, "--", *inside], env=env, cwd=top)
     return [

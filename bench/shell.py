@@ -31,7 +31,7 @@ JOBS = {
 }
 
 
-def run(rounds: int = 100) -> list[Row]:
+def run(rounds: int = 300) -> list[Row]:
     rows = []
     for machine, xml in MACHINES.items():
         sandbox = [sys.executable, "-m", "flux_topo", "sandbox", "--exec", "--xml", str(xml), "--"]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
-from typing import IO
+from typing import IO, NamedTuple
 
 from flux_topo.encode.blueprint import Blueprint, blueprint_of
 from flux_topo.encode.fluxion import CLUSTER, LAYOUT_PROPERTY
@@ -45,14 +45,6 @@ def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
     """Leaves out all that Fluxion's reader defaults, which is a third of the bytes."""
     templates = {kind: _Template(draw(kind, roster.layout)) for kind in roster.kinds}
 
-    def numbered() -> Iterator[tuple[_Template, Entry, list[str]]]:
-        # Half of all edges start at a node, so nodes get the shortest ids.
-        first = roster.size + 1
-        for node_id, entry in enumerate(roster.nodes(), 1):
-            template = templates[entry.kind]
-            yield template, entry, [repr(node_id), *map(repr, range(first, first + template.size))]
-            first += template.size
-
     cluster = {
         "type": "cluster",
         "id": 0,
@@ -60,14 +52,37 @@ def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
         "properties": {LAYOUT_PROPERTY: roster.layout.digest},
     }
     yield '{"graph":{"nodes":[' + _dumps({"id": "0", "metadata": cluster})
-    for template, entry, ids in numbered():
+    for template, entry, ids in _numbered(roster, templates):
         yield template.vertices(entry, ids)
     yield '],"edges":['
     comma = ""
-    for template, _, ids in numbered():
-        yield f'{comma}{{"source":"0","target":"{ids[0]}{template.edges(ids)}"}}'
+    for template, _, ids in _numbered(roster, templates):
+        yield f'{comma}{{"source":"0","target":"{ids.node}{template.edges(ids)}"}}'
         comma = ","
     yield "]}}"
+
+
+class _Ids(NamedTuple):
+    """The ids of one node's vertices. Those below the node differ only in their last digits."""
+
+    node: int
+    head: str
+    tails: list[str]
+
+
+def _numbered(
+    roster: Roster, templates: Mapping[Kind, _Template]
+) -> Iterator[tuple[_Template, Entry, _Ids]]:
+    """Nodes get the shortest ids, since half of all edges start at one."""
+    digits = len(str(8 * max((template.size for template in templates.values()), default=0)))
+    tails = [str(number).zfill(digits) for number in range(10**digits)]
+    head, used = roster.size // len(tails) + 1, 0
+    for node, entry in enumerate(roster.nodes(), 1):
+        template = templates[entry.kind]
+        if used + template.size > len(tails):
+            head, used = head + 1, 0
+        yield template, entry, _Ids(node, str(head), tails[used : used + template.size])
+        used += template.size
 
 
 @lru_cache(maxsize=256)
@@ -77,7 +92,7 @@ def _node_properties(names: tuple[str, ...]) -> str:
 
 
 class _Template:
-    """The text of any node of one kind. `ids` are those of its vertices, in the blueprint's order.
+    """The text of any node of one kind.
 
     A large graph has millions of vertices and edges, so none of them costs a step in Python.
     """
@@ -85,36 +100,40 @@ class _Template:
     def __init__(self, blueprint: Blueprint) -> None:
         _, *below = blueprint.vertices.items()
         self.size = len(below)
-        #: Five for each vertex. The second is its id, and the fourth its rank and its host's path.
+        #: Five for each vertex: its id's head and tail, its facts, its node's place, its name.
         self._pieces: list[str] = []
         for vertex, properties in below:
             facts = f'","metadata":{{"type":"{vertex.type}","id":{vertex.id}'
             facts += f',"properties":{_dumps(properties)}' if properties else ""
-            self._pieces += ',{"id":"', "", facts, "", f'/{vertex.type}{vertex.id}"}}}}}}'
-        index = {vertex: i for i, vertex in enumerate(blueprint.vertices)}
+            self._pieces += "", "", facts, "", f'/{vertex.type}{vertex.id}"}}}}}}'
+        index = {vertex: i for i, (vertex, _) in enumerate(below)}
+        #: The source is None for the node.
         self._targets = [
-            (index[source], _slices([index[target] for _, target in edges]))
+            (index.get(source), _slices([index[target] for _, target in edges]))
             for source, edges in groupby(blueprint.edges, lambda edge: edge[0])
         ]
 
-    def vertices(self, entry: Entry, ids: list[str]) -> str:
+    def vertices(self, entry: Entry, ids: _Ids) -> str:
         rank, host, _, properties = entry
         stem, number = stem_and_number(host)
         place = f',"rank":{rank},"paths":{{"containment":"{CLUSTER}/{host}'
-        self._pieces[1::5] = ids[1:]
+        self._pieces[0::5] = [f',{{"id":"{ids.head}'] * self.size
+        self._pieces[1::5] = ids.tails
         self._pieces[3::5] = [place] * self.size
         return (
-            f',{{"id":"{ids[0]}","metadata":{{"type":"node","name":"{host}","basename":"{stem}",'
+            f',{{"id":"{ids.node}","metadata":{{"type":"node","name":"{host}","basename":"{stem}",'
             f'"id":{number},"properties":{_node_properties(properties)}{place}"}}}}}}'
         ) + "".join(self._pieces)
 
-    def edges(self, ids: list[str]) -> str:
+    def edges(self, ids: _Ids) -> str:
         """Closes the edge before its first, and leaves its last open."""
+        node, head, tails = ids
         pieces: list[str] = []
-        for source, slices in self._targets:
-            between = f'"}},{{"source":"{ids[source]}","target":"'
+        for index, slices in self._targets:
+            source = node if index is None else head + tails[index]
+            between = f'"}},{{"source":"{source}","target":"{head}'
             for part in slices:
-                pieces += between, between.join(ids[part])
+                pieces += between, between.join(tails[part])
         return "".join(pieces)
 
 
