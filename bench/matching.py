@@ -10,7 +10,7 @@ from typing import Any
 
 from support.jobs import Jobs
 
-from bench.instances import FLAT_JGF, LABELS, OURS, STOCK, instance_of, rewritten
+from bench.instances import FLAT_JGF, LABELS, OURS, STOCK, instance_of
 from bench.report import Row
 
 MATCHES, ROUNDS = 500, 15
@@ -45,9 +45,17 @@ def _measure(sides: tuple[str, str], machine: str, nodes: int) -> list[tuple[flo
             pid = jobs.instance.flux("getattr", "broker.pid")
             status = Path(f"/proc/{pid}/status").read_text()
             memories.append(int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1024)
-        jobspecs = [rewritten(jobs, c=2, g=1) for jobs in instances]
+        jobspecs = list(map(_jobspec, instances))
         rounds = [[_rate(*side, i) for side in zip(instances, jobspecs)] for i in range(ROUNDS)]
     return list(zip(map(statistics.median, zip(*rounds)), memories))
+
+
+def _jobspec(jobs: Jobs) -> dict[str, Any]:
+    """What the scheduler gets from `flux submit`. Parsing it is half of a match."""
+    held = jobs.instance.flux("submit", "--urgency=hold", "-c2", "-g1", "true")
+    jobspec = jobs.jobspec(int(jobs.instance.flux("job", "id", held)))
+    jobspec["attributes"]["system"].pop("environment", None)
+    return jobspec
 
 
 def _rate(jobs: Jobs, jobspec: dict[str, Any], round_number: int) -> float:

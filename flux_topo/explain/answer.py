@@ -85,7 +85,7 @@ def answer_text(answer: Answer, *, offline: bool = False) -> str:
     if answer.note and answer.verdict == "now":
         lines.append(f"  It may not be aligned: {answer.note}.")
     elif answer.note and answer.landing and answer.landing.alignment in ("partly", "unaligned"):
-        lines.append(f"  The rewrite noted: {answer.note}.")
+        lines.append(f"  The reason: {answer.note}.")
     if answer.verdict == "now":
         lines.append(f"  There is room on {brief(answer.nodes or '')}.")
     if answer.alternatives:

@@ -47,13 +47,14 @@ def planned(request: Request, snapshot: Snapshot) -> Demand:
     """The demand that submitting `request` now would make. Raises NeverFits as that would."""
     assert request.shape
     jobspec = _jobspec(request.shape, json.loads(request.constraints))
+    note = NO_REWRITE if request.shape.gpus else None
     if snapshot.rewriting:
-        apply_plan(jobspec, request, plan(request, snapshot.cluster))
+        chosen = plan(request, snapshot.cluster)
+        apply_plan(jobspec, request, chosen)
+        note = chosen.note
     demand = submitted(jobspec, snapshot)
     assert demand
-    if not snapshot.rewriting and request.shape.gpus:
-        return demand._replace(note=NO_REWRITE)
-    return demand
+    return demand._replace(note=note)
 
 
 def planned_or_none(request: Request, snapshot: Snapshot) -> Demand | None:

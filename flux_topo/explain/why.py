@@ -20,7 +20,9 @@ from flux_topo.explain.shortage import alternatives, never_fits, shortage
 from flux_topo.explain.snapshot import live_snapshot
 from flux_topo.instance import jobid
 from flux_topo.instance.broker import Broker, RpcError, run_flux
+from flux_topo.model.label import Label
 from flux_topo.model.resources import ResourceSet
+from flux_topo.rewrite.cluster import NO_GRAPH
 from flux_topo.rewrite.request import Request, results_of
 from flux_topo.settings import Settings
 from flux_topo.validate.labels import check_labels
@@ -82,7 +84,14 @@ def why(broker: Broker, job: int, settings: Settings) -> Answer:
         return replace(answer, causes=(_HIDDEN,))
     granted = ResourceSet.from_json(broker.job_value(job, "R"), "the job's R")
     check_labels(granted, "the job's R")
+    shape = request and request.shape
+    if shape and shape.gpus and not shape.exclusive and _lacks_graph(granted):
+        answer = replace(answer, note=answer.note or NO_GRAPH)
     return replace(answer, landing=landing_of(granted))
+
+
+def _lacks_graph(granted: ResourceSet) -> bool:
+    return {Label.parse(text).lanes for text in granted.labels.values()} == {"none"}
 
 
 def _waiting(

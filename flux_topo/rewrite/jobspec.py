@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from flux_topo.model import idset
+from flux_topo.rewrite.cluster import NO_GRAPH
 from flux_topo.rewrite.forms import Form
 from flux_topo.rewrite.planner import Plan
 from flux_topo.rewrite.request import Request, results_of, without_lane
@@ -29,10 +30,11 @@ def apply_plan(jobspec: dict[str, Any], request: Request, plan: Plan) -> None:
     system = jobspec["attributes"].setdefault("system", {})
     shape, form = request.shape, plan.form
     results: dict[str, Any] = {}
-    if shape and form and (form.lane or plan.note or plan.placement != "plain"):
+    note = None if plan.note == NO_GRAPH else plan.note  # The job's R will say that.
+    if shape and form and (form.lane or note or plan.placement != "plain"):
         results["placement"] = plan.placement
-    if plan.note:
-        results["note"] = plan.note
+    if note:
+        results["note"] = note
 
     if shape and form and form.lane:
         if form.shape != shape:

@@ -76,6 +76,13 @@ def test_requests_without_gpus_and_exclusive_ones_are_left_alone(cluster_of):
         assert jobs.jobspec(jobid)["resources"] == json.loads(asked)["resources"]
 
 
+def test_without_a_graph_a_jobspec_is_untouched_and_why_says_so(cluster_of):
+    jobs = cluster_of(SAMPLE, settings='[graph]\nlanes = "none"')
+    jobid = jobs.submit(c=2, g=1)
+    assert "topo" not in jobs.jobspec(jobid)["attributes"]["system"]
+    assert "has no topology graph" in jobs.instance.flux("topo", "why", jobid)
+
+
 def test_a_rewritten_jobspec_can_be_submitted_again(cluster_of):
     jobs = cluster_of(SAMPLE)
     first = jobs.jobspec(jobs.submit(c=6, g=6))
