@@ -22,6 +22,7 @@ MAX_SMALL_FILE = 64 * MIB
 #: For R, JGF and job history. R for 11,520 nodes has 230 MiB.
 MAX_LARGE_FILE = 4096 * MIB
 
+_PIECE = 4 * MIB
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -60,8 +61,9 @@ def read_text(
             data = _read_at_most(sys.stdin.buffer, name, limit)
         else:
             with open(path, "rb") as stream:
-                _check_size(os.fstat(stream.fileno()).st_size, name, limit)
-                data = _read_at_most(stream, name, limit)
+                _check_size(size := os.fstat(stream.fileno()).st_size, name, limit)
+                # In one piece, a large file is not copied again.
+                data = _read_at_most(stream, name, limit, max(size, _PIECE))
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}") from None
     if data.startswith(b"\x1f\x8b"):
@@ -166,13 +168,14 @@ def _check_size(size: int, name: str, limit: int) -> None:
         raise InputError(f"{name}: larger than the limit of {limit // MIB} MiB")
 
 
-def _read_at_most(stream: Any, name: str, limit: int) -> bytes:
+def _read_at_most(stream: Any, name: str, limit: int, piece: int = _PIECE) -> bytes:
     chunks: list[bytes] = []
     size = 0
-    while chunk := stream.read(4 * MIB):
+    while chunk := stream.read(piece):
         size += len(chunk)
         _check_size(size, name, limit)
         chunks.append(chunk)
+        piece = _PIECE
     return b"".join(chunks)
 
 
