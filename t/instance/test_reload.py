@@ -29,6 +29,7 @@ from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover import read_node
 from flux_topo.instance.broker import Broker
 from flux_topo.instance.scheduler import release_leaks
+from flux_topo.instance.versions import core_version
 from flux_topo.model.record import record_to_json
 
 pytestmark = pytest.mark.flux
@@ -403,6 +404,8 @@ def test_an_excluded_rank_gets_no_job(tmp_path):
 
 
 def test_fake_resources_take_an_inventory(tmp_path):
+    if core_version() < (0, 86):
+        pytest.skip("this Flux has no fake resources")
     conf = "nnodes=2", "cores-per-node=32", "gpus-per-node=8"
     with started("flux", "start", *(f"--conf=fake-resources.{key}" for key in conf)) as top:
         reload(top, inventory(tmp_path / "nodes", ["fake0", "fake1"]))
