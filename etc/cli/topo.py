@@ -11,7 +11,8 @@ from flux.cli.plugin import CLIPlugin
 class TopoPlugin(CLIPlugin):
     """Say how a job's cores and GPUs should lie.
 
-    --topo-policy=best-effort       as local as the hardware allows (the default)
+    --topo-policy=prefer            as local as is free when the job can start (the default)
+    --topo-policy=wait              as local as the hardware allows, or wait
     --topo-policy=restricted        the fewest domains that could hold a slot, or wait
     --topo-policy=single-numa-node  one domain for each slot, or wait
     --topo-policy=none              as without flux-topo
@@ -28,9 +29,9 @@ class TopoPlugin(CLIPlugin):
         self.add_option(
             "--policy",
             type=str.lower,
-            choices=("best-effort", "restricted", "single-numa-node", "none"),
+            choices=("prefer", "wait", "best-effort", "restricted", "single-numa-node", "none"),
             metavar="NAME",
-            help="best-effort, restricted, single-numa-node or none",
+            help="prefer, wait, restricted, single-numa-node or none",
         )
         self.add_option("--gpu", metavar="POOL|MEMORY", help="GPU pools, or the least GPU memory")
         self.add_option("--together", action="store_true", help="one domain on each node")
@@ -45,7 +46,8 @@ class TopoPlugin(CLIPlugin):
             if value in (None, False):
                 continue
             jobspec.setattr(f"system.topo.{name}", value)
-            if value not in ("best-effort", "none") and not args.dry_run and not self._rewrites():
+            promises = value not in ("prefer", "wait", "best-effort", "none")
+            if promises and not args.dry_run and not self._rewrites():
                 raise ValueError(f"--topo-{name} needs flux-topo's rewrite, which is not on here")
 
     def _rewrites(self):

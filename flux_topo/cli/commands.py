@@ -37,6 +37,7 @@ _SECTIONS = {
         "status": "Map free and used GPUs by node and domain.",
         "why": "Say why a job waits, or where it landed.",
         "fit": "Say whether a request would start now, and how.",
+        "policy": "Change the policy of a waiting job.",
         "request": "Turn a Kubernetes resource list into Flux options.",
         "hold": "Keep small jobs off nodes until they empty.",
         "release": "Let small jobs back onto held nodes.",

@@ -76,6 +76,6 @@ def _risks(new: Description, settings: Settings) -> list[Risk] | None:
     try:
         current = Current.read(Broker())
         target = with_topology(current, new, settings, Selection())
-        return Risks(current.broker, current.resources, target.resources).now()
+        return Risks(current.broker, current.resources, target.resources, settings).now()
     except TopoError:
         return None

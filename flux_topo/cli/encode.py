@@ -29,7 +29,7 @@ from flux_topo.settings import load_settings
 @click.option(
     "--lanes",
     type=click.Choice(("auto", *LANE_SETS), False),
-    help="full has lanes across domains, lean few, none no graph at all [auto: by size].",
+    help="full has every kind, lean only those for GPUs, none no graph at all [auto: by size].",
 )
 @click.option("--graph-only", is_flag=True, help="Write the graph alone, for resource.scheduling.")
 @click.option("-o", "--output", metavar="FILE", help="Replace FILE atomically [standard output].")

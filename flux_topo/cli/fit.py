@@ -8,7 +8,7 @@ import click
 
 from flux_topo.explain.answer import answer_text
 from flux_topo.explain.fit import fit
-from flux_topo.explain.options import constraints_of, shape_of
+from flux_topo.explain.options import constraints_of, seconds_of, shape_by_resource, shape_of
 from flux_topo.explain.snapshot import live_snapshot, offline_snapshot
 from flux_topo.instance.broker import Broker
 from flux_topo.rewrite.request import Request
@@ -20,10 +20,15 @@ _COUNT = click.IntRange(1)
 @click.command("fit")
 @click.option("-N", "--nodes", type=_COUNT, metavar="N", help="Nodes; whole ones, without -n.")
 @click.option("-n", "--ntasks", type=_COUNT, metavar="N", help="Tasks, or slots, in all.")
-@click.option("-c", "--cores-per-task", "cores", type=_COUNT, default=1, metavar="N", help="[1]")
+@click.option("-c", "--cores-per-task", "cores", type=_COUNT, metavar="N", help="[1]")
 @click.option(
     "-g", "--gpus-per-task", "gpus", type=click.IntRange(0), default=0, metavar="N", help="[0]"
 )
+@click.option("--cores", "all_cores", type=_COUNT, metavar="N", help="Cores in all.")
+@click.option("--tasks-per-node", type=_COUNT, metavar="N", help="With -N or --cores.")
+@click.option("--tasks-per-core", type=_COUNT, metavar="N", help="With -N or --cores.")
+@click.option("--gpus-per-node", type=click.IntRange(0), metavar="N", help="With -N.")
+@click.option("-t", "--time-limit", default="0", metavar="MIN|FSD", help="As for flux submit.")
 @click.option("-x", "--exclusive", is_flag=True, help="With -N, whole nodes.")
 @click.option("-q", "--queue", metavar="NAME", help="The queue [the instance's default].")
 @click.option("--requires", multiple=True, metavar="CONSTRAINT", help="As for flux submit.")
@@ -39,8 +44,13 @@ def command(
     ctx: click.Context,
     nodes: int | None,
     ntasks: int | None,
-    cores: int,
+    cores: int | None,
     gpus: int,
+    all_cores: int | None,
+    tasks_per_node: int | None,
+    tasks_per_core: int | None,
+    gpus_per_node: int | None,
+    time_limit: str,
     exclusive: bool,
     queue: str | None,
     requires: tuple[str, ...],
@@ -63,13 +73,24 @@ def command(
       flux topo fit -c8 -g4 --topo-policy=single-numa-node
       flux-topo fit --resources R.json -N2 -n16 -c4 -g1
     """
-    shape = shape_of(nodes, ntasks, cores, gpus, exclusive)
+    counts = {"node": tasks_per_node, "core": tasks_per_core}
+    spreads = [{"type": name, "count": count} for name, count in counts.items() if count]
+    if len(spreads) > 1:
+        raise click.UsageError("give --tasks-per-node or --tasks-per-core, not both")
+    if not (spreads or all_cores) and gpus_per_node is None:
+        shape = shape_of(nodes, ntasks, cores or 1, gpus, exclusive)
+    elif ntasks or cores or gpus:
+        raise click.UsageError("-n, -c and -g do not go with --cores or the per-node options")
+    else:
+        spread = spreads[0] if spreads else None
+        shape = shape_by_resource(nodes, all_cores, gpus_per_node or 0, exclusive, spread)
+    duration = seconds_of(time_limit, "m")
     constraints = json.dumps(constraints_of(requires))
     gpu = None if gpu is None else gpu.strip().lower()
     request = Request(shape, constraints, queue, policy, gpu, together, nic, share)
     if resources is None:
         broker = Broker()
-        answer = fit(request, live_snapshot(broker, load_settings()), broker)
+        answer = fit(request, live_snapshot(broker, load_settings()), broker, duration)
     else:
         answer = fit(request, offline_snapshot(resources, load_settings()))
     text = answer_text(answer, offline=resources is not None)

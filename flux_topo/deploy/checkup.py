@@ -15,7 +15,9 @@ from flux_topo.instance import jobid, scheduler
 from flux_topo.instance.broker import Broker, RpcError
 from flux_topo.instance.configure import frobnicators, is_rewrite
 from flux_topo.instance.survey import Progress, grouped, lacking, survey
-from flux_topo.instance.view import holds_layout, read_cluster, why_no_lanes
+from flux_topo.instance.versions import has_alternatives
+from flux_topo.instance.view import holds_layout, read_cluster
+from flux_topo.rewrite.cluster import Cluster
 from flux_topo.settings import Settings
 from flux_topo.verify import check_node
 
@@ -60,6 +62,7 @@ class _Checkup:
                 yield "prune filters", self._filters
             if self._has_lanes:
                 yield "rewrite", self._rewrite
+                yield "policies", self._policies
             yield "hardware", self._hardware
         if self._fluxion:
             yield "leaks", self._leaks
@@ -75,6 +78,10 @@ class _Checkup:
     @cached_property
     def _has_lanes(self) -> bool:
         return bool(layout_of(self._resources).types) and self._fluxion
+
+    @cached_property
+    def _cluster(self) -> Cluster:
+        return read_cluster(self._broker, Settings())
 
     def _labels(self) -> tuple[str, ...]:
         hosts, labels = self._resources.hosts, self._resources.labels
@@ -99,6 +106,8 @@ class _Checkup:
             return "fail", f"it ranks {names} wrongly, so jobs run on other hosts", _RELOAD
         if not holds_layout(self._broker, layout):
             return "fail", "Fluxion does not hold the one that R's labels call for", _RELOAD
+        if layout.outdated:
+            return "warn", "an older flux-topo wrote it, so only strict jobs are aligned", _RELOAD
         return "ok", f"Fluxion holds it, with {' '.join(layout.types)}"
 
     def _filters(self) -> tuple[str, ...]:
@@ -113,7 +122,7 @@ class _Checkup:
                     return "fail", f"the config has none for {module} that allow lanes", _RELOAD
         entries = [entry.strip() for entry in filters.split(",")]
         leaking = {"cluster:node", "ALL:node"}.intersection(entries)
-        if leaking and not read_cluster(self._broker, Settings()).whole_nodes:
+        if leaking and not self._cluster.whole_nodes:
             rest = ",".join(entry for entry in entries if entry not in leaking) or "cluster:core"
             return (
                 "warn",
@@ -128,12 +137,32 @@ class _Checkup:
             return "fail", "frobnicators are disabled", "remove ingest.frobnicator.disable"
         if not is_rewrite(plugins[-1]):
             return "fail", "ours is not the last of ingest.frobnicator.plugins", _RELOAD
-        if reason := why_no_lanes(self._broker):
+        if reason := self._cluster.why_no_lanes:
             return "fail", f"it leaves jobs alone: {reason}", _RELOAD
         if ranks := lacking(self._broker, plugins[-1]):
             detail = f"rank {ranks} cannot read {plugins[-1]}, and so takes no jobs"
             return "fail", detail, "run flux-topo install there"
         return "ok", "active"
+
+    def _policies(self) -> tuple[str, ...]:
+        cluster = self._cluster
+        if cluster.whole_nodes:
+            return "ok", "the match policy gives whole nodes, so the job shell aligns the tasks"
+        if reason := cluster.why_no_ladders:
+            simple = self._config.get(RESOURCE, {}).get("traverser") == "simple"
+            fix = f"remove {RESOURCE}.traverser, then {_RELOAD}" if simple else _RELOAD
+            if not has_alternatives():
+                fix = "upgrade Fluxion"
+            lost = "prefer aligns nothing, and jobs without GPUs take any cores"
+            return "warn", f"{lost}: {reason}", fix
+        if cluster.exhaustive:
+            return (
+                "warn",
+                "under this match policy, a job's slots are aligned only in equal groups of one"
+                " to a domain, and wait acts as prefer",
+                f'set {RESOURCE}.match-policy = "first", then {_RELOAD}',
+            )
+        return "ok", "all work in full"
 
     def _hardware(self) -> tuple[str, ...]:
         resources = self._resources

@@ -48,9 +48,16 @@ def check_host(places: Places | None = None) -> Iterator[Finding]:
 
 def _settings() -> Finding:
     try:
-        load_settings()
+        settings = load_settings()
     except TopoError as error:
         return Finding("settings", "fail", str(error), "correct the file")
+    if "best-effort" in (settings.placement.policy, *(q.policy for q in settings.queues.values())):
+        return Finding(
+            "settings",
+            "warn",
+            "under the policy best-effort, jobs wait for an aligned place while others are free",
+            f'in {find_settings()}, set "prefer" to start them at once, or "wait" to keep this',
+        )
     return Finding("settings", "ok", find_settings() or "the defaults")
 
 

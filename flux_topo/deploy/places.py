@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.files import StrPath
 from flux_topo.instance.broker import run_flux
-from flux_topo.instance.configure import frobnicators, is_rewrite
+from flux_topo.instance.configure import has_rewrite
 
 
 class Places(NamedTuple):
@@ -63,7 +63,7 @@ class Places(NamedTuple):
 
 def installed_rewrite(config: Mapping[str, Any]) -> Path | None:
     """The stub that install made, unless `config` names a frobnicator of ours already."""
-    if any(map(is_rewrite, frobnicators(config))):
+    if has_rewrite(config):
         return None
     path = Places.of_flux().rewrite
     return path if path.is_file() else None

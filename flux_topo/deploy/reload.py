@@ -20,8 +20,11 @@ from flux_topo.instance import scheduler
 from flux_topo.instance.broker import Broker
 from flux_topo.instance.configure import frobnicators, topo_config, without_rewrite
 from flux_topo.instance.holds import LONGEST_PAUSE, pause_rewrite
+from flux_topo.instance.replan import flatten_running_jobs, replan_waiting_jobs
 from flux_topo.instance.survey import lacking
+from flux_topo.instance.view import read_cluster, settings_in_force
 from flux_topo.model.resources import ResourceSet
+from flux_topo.settings import Settings
 
 _POLL = 0.5
 
@@ -65,7 +68,8 @@ def reload(
             broker.rpc("config.load", config, rank=0)
         return Outcome([], [])
     store = Store(current, resources)
-    risks = Risks(broker, current.resources, resources)
+    settings = settings_in_force(broker)
+    risks = Risks(broker, current.resources, resources, settings)
     if not force:
         if lost := store.lost_types():
             raise TopoError(f"the graph has {', '.join(lost)}, which ours would lose; or --force")
@@ -86,7 +90,8 @@ def reload(
             found = risks.now()
             if force or not found:
                 _require_unchanged(current)
-                found = _swap(current, store, config, list if force else risks.now) or found
+                check = list if force else risks.now
+                found = _swap(current, store, config, settings, check) or found
                 if force or not found:
                     return Outcome(found, [*store.files.values()])
             if not wait:
@@ -114,7 +119,11 @@ def _require_unchanged(current: Current) -> None:
 
 
 def _swap(
-    current: Current, store: Store, config: dict[str, Any], check: Callable[[], list[Risk]]
+    current: Current,
+    store: Store,
+    config: dict[str, Any],
+    settings: Settings,
+    check: Callable[[], list[Risk]],
 ) -> list[Risk]:
     """Whatever happens, a scheduler is loaded afterwards. Returns the risks that stopped us."""
     broker = current.broker
@@ -131,9 +140,13 @@ def _swap(
             scheduler.unload(broker, modules)
             broker.rpc("config.load", current.config, rank=0)
 
+        # Jobs change only once Fluxion has accepted the graph, and before it hears of any job.
         with store.replaced(undo):
             broker.rpc("config.load", config, rank=0)
-            scheduler.load(broker, modules)
+            scheduler.load(broker, [m for m in modules if m.name != scheduler.QMANAGER])
+            if store.changes_graph:
+                flatten_running_jobs(broker)
+        replan_waiting_jobs(broker, read_cluster(broker, settings, ignore_pause=True))
     return []
 
 

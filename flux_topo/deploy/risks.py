@@ -8,24 +8,21 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from flux_topo.encode.fluxion import CLUSTER
-from flux_topo.encode.lanes import layout_of
-from flux_topo.encode.places import Lane
+from flux_topo.encode.lanes import is_lane
 from flux_topo.encode.writer import stem_and_number
 from flux_topo.errors import TopoError
 from flux_topo.instance import jobid
 from flux_topo.instance.broker import Broker, RpcError
 from flux_topo.instance.learn import learn
-from flux_topo.instance.scheduler import active_jobs
+from flux_topo.instance.scheduler import RUN, active_jobs
 from flux_topo.instance.survey import DOWN
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.resources import Host, Kind, ResourceSet
 from flux_topo.rewrite.cluster import Cluster
 from flux_topo.rewrite.planner import plan
-from flux_topo.rewrite.request import Request
+from flux_topo.rewrite.request import Request, results_of
 from flux_topo.settings import Settings
-
-_RUN = 16  # The states from here on hold resources.
 
 
 class Risk(NamedTuple):
@@ -41,15 +38,17 @@ class Risk(NamedTuple):
 class Risks:
     """Of going from `old` to `new`. Each job is read once, however often we ask."""
 
-    def __init__(self, broker: Broker, old: ResourceSet, new: ResourceSet) -> None:
+    def __init__(
+        self, broker: Broker, old: ResourceSet, new: ResourceSet, settings: Settings
+    ) -> None:
         self._broker, self._old, self._new = broker, old, new
-        self._old_types, self._new_types = layout_of(old).types, layout_of(new).types
+        self._next = Cluster(new, settings, broker.rpc("config.get"))
         self._reasons: dict[tuple[int, bool], str | None] = {}
         self._stock_orders: dict[int, Ids | None] = {}
         self._silent: dict[int, str] = {}
 
     def now(self) -> list[Risk]:
-        jobs = {job: state >= _RUN for job, state in sorted(active_jobs(self._broker).items())}
+        jobs = {job: state >= RUN for job, state in sorted(active_jobs(self._broker).items())}
         for job, running in jobs.items():
             if (job, running) not in self._reasons:
                 self._reasons[job, running] = self._reason(job, running)
@@ -67,22 +66,29 @@ class Risks:
         try:
             if running:
                 return next(self._to_running(self._broker.job_value(job, "R")), None)
-            if self._lost_lanes or self._lost_properties or self._shrinks:
-                return self._to_pending(self._broker.job_value(job, "jobspec"))
+            if self._old != self._new:
+                return self._to_pending(self._broker.current_jobspec(job))
         except RpcError as error:
-            if error.errno != errno.ENOENT:  # It ended without ever having resources.
+            if error.errno not in (errno.ENOENT, errno.EINVAL):  # It has ended, or never ran.
                 raise
         return None
 
     def _to_pending(self, jobspec: Mapping[str, Any]) -> str | None:
-        if lanes := self._lost_lanes.intersection(_values(jobspec["resources"], "type")):
-            return f"it asks for the lane {min(lanes)}, which would change"
         constraints = jobspec["attributes"].get("system", {}).get("constraints", {})
         needed = {name for names in _values(constraints, "properties") for name in names}
         if lost := self._lost_properties & needed:
             return f"it requires {min(lost)[:40]}, which no node would have"
         if self._shrinks and _has_room(jobspec, self._old) and not _has_room(jobspec, self._new):
             return "the nodes would no longer have room for it"
+        if "placement" in results_of(jobspec):  # The reload will plan it again.
+            try:
+                plan(Request.from_jobspec(jobspec), self._next)
+            except TopoError as error:
+                return f"it would be refused: {error}"
+            return None
+        lanes = set(filter(is_lane, _values(jobspec["resources"], "type")))
+        if lost := lanes - self._next.layout.types.keys():
+            return f"it asks for a {min(lost)} vertex, which the graph would not have"
         return None
 
     def _to_running(self, document: Mapping[str, Any]) -> Iterator[str]:
@@ -95,14 +101,11 @@ class Risks:
                     yield f"on {held.name}, {reason}"
         if self._old == self._new:
             return
-        # Under the rv1 match format Fluxion looks up every vertex of a job, or kills it.
+        # Under the rv1 match format Fluxion looks up every vertex of a job, or kills it. The
+        # reload takes the lanes out beforehand.
         for vertex in document.get("scheduling", {}).get("graph", {}).get("nodes", ()):
             metadata = vertex["metadata"]
-            name, rank = metadata["type"], metadata.get("rank", -1)
-            if name in self._old_types:
-                if self._lanes_differ(name, rank):
-                    yield f"its R names the lane {name}, which would change"
-            elif not self._would_have(metadata):
+            if not is_lane(metadata["type"]) and not self._would_have(metadata):
                 path = metadata["paths"]["containment"]
                 yield f"its R names the vertex {path}, which would change"
 
@@ -161,21 +164,6 @@ class Risks:
                 self._stock_orders[asked] = learned[asked].stock_order if asked in learned else None
         return self._stock_orders[rank]
 
-    def _lanes_differ(self, name: str, rank: int) -> bool:
-        before = self._old_types[name].get(self._old.kind_of(rank))
-        return bool(before) and before != self._new_types.get(name, {}).get(self._new.kind_of(rank))
-
-    @cached_property
-    def _lost_lanes(self) -> set[str]:
-        """The types under which some node would no longer hold the slots that it does now."""
-        pairs = {(self._old.kind_of(rank), self._new.kind_of(rank)) for rank in self._old.hosts}
-        return {
-            name
-            for name, by_kind in self._old_types.items()
-            for old, new in pairs
-            if not _covers(self._new_types.get(name, {}).get(new, ()), by_kind.get(old, ()))
-        }
-
     @cached_property
     def _shrinks(self) -> bool:
         pairs = ((host, self._new.hosts[rank]) for rank, host in self._old.hosts.items())
@@ -190,16 +178,9 @@ def _has_room(jobspec: Mapping[str, Any], resources: ResourceSet) -> bool:
     """Whether stock Fluxion could ever run what the user asked for."""
     try:
         request = Request.from_jobspec(jobspec)._replace(policy="none", together=False)
-        return plan(request, Cluster(resources)).form is not None
+        return plan(request, Cluster(resources)).rungs != ()
     except TopoError:
         return False
-
-
-def _covers(new: tuple[Lane, ...], old: tuple[Lane, ...]) -> bool:
-    sizes = [
-        sorted(((len(x.gpus), len(x.cores)) for x in lanes), reverse=True) for lanes in (new, old)
-    ]
-    return len(new) >= len(old) and all(n[0] >= o[0] and n[1] >= o[1] for n, o in zip(*sizes))
 
 
 def _core_changes(held: Host, old: Kind, new: Kind) -> Iterator[str]:

@@ -46,6 +46,10 @@ class Store:
         if not is_ours:
             self._old = current.broker.rpc("resource.get", rank=0, timeout=rfile.TIMEOUT)["R"]
 
+    @property
+    def changes_graph(self) -> bool:
+        return self._resources != self._current.resources
+
     def lost_types(self) -> list[str]:
         """The vertex types of the site's own graph that the new R would not have."""
         return rfile.lost_types(self._old) if self._current.fluxion else []

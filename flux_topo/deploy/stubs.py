@@ -35,6 +35,16 @@ _IDLE_FROBNICATOR = """\
 
         def frob(self, jobspec, userid, urgency, flags):
             pass
+
+    class Validator:
+        def __init__(self, parser):
+            pass
+
+        def configure(self, args):
+            pass
+
+        def validate(self, job):
+            pass
 """
 
 _LUA = """\

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.encode.diff import Description
 from flux_topo.encode.fluxion import RESOURCE
-from flux_topo.encode.labelling import whole_host, with_classes, without_topology
+from flux_topo.encode.labelling import gains_from_graph, whole_host, with_classes, without_topology
 from flux_topo.errors import InputError
 from flux_topo.instance import rfile
 from flux_topo.instance.allocation import Grant, classes_of, grant_of, inherit, is_made_from
@@ -127,8 +127,8 @@ def _changed(current: Current, changes: Mapping[int, _Next], lanes: str) -> Reso
     classes.update((rank, node) for rank, (node, _) in changes.items())
     hosts = {**old.hosts, **{rank: host for rank, (_, host) in changes.items()}}
     flat = replace(without_topology(old), hosts=hosts)
-    has_gpus = any(host.gpus for host in hosts.values())
-    if not (current.fluxion and has_gpus) or rfile.why_no_graph(flat, current.grant):
+    useful = gains_from_graph(flat, filter(None, classes.values()))
+    if not (current.fluxion and useful) or rfile.why_no_graph(flat, current.grant):
         lanes = "none"
     return with_classes(flat, {rank: node for rank, node in classes.items() if node}, lanes)
 

@@ -5,17 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from flux_topo.encode.lanes import DOMAIN, Layout
-from flux_topo.encode.places import Lane
+from flux_topo.encode.lanes import DOMAIN, Lane, Layout, Vertex, spare_cores
+from flux_topo.encode.places import domains_of
 from flux_topo.model import idset
 from flux_topo.model.nodeclass import NodeClass
 from flux_topo.model.resources import Kind
-
-
-class Vertex(NamedTuple):
-    type: str
-    id: int
-
 
 NODE = Vertex("node", 0)
 
@@ -37,28 +31,25 @@ def blueprint_of(kind: Kind, layout: Layout) -> Blueprint:
     # as allocated, and visits each vertex once.
     edges = [(NODE, leaf) for leaf in list(vertices)[1:]]
     for name, by_kind in layout.types.items():
-        # A GPU gets a second share out only when every GPU of the node has one out.
-        for i, lane in sorted(enumerate(by_kind.get(kind, ())), key=lambda x: _share(node, x[1])):
+        lanes = [*enumerate(by_kind.get(kind, ()))]
+        # A slot that needs only the cores of a domain tries one without GPUs first.
+        for i, lane in sorted(lanes, key=lambda pair: name == DOMAIN and not pair[1].gpus):
             vertex = Vertex(name, i)
             vertices[vertex] = _domain_properties(node, lane) if node and name == DOMAIN else {}
             edges.append((NODE, vertex))
             edges.extend((vertex, Vertex("core", core)) for core in lane.cores)
             edges.extend((vertex, Vertex("gpu", gpu)) for gpu in lane.gpus)
+            edges.extend((vertex, inner) for inner in lane.lanes)
     return Blueprint(vertices, edges)
 
 
 def _in_order_of_need(kind: Kind) -> list[int]:
-    """Cores with no GPU beside them come last, so that jobs without GPUs take those first."""
-    node = kind.node_class
-    if node is None:
-        return list(kind.cores)
-    homes = {node.gpu_by_id[gpu].domain for gpu in kind.gpus}
-    return sorted(kind.cores, key=lambda core: node.domain_of_core.get(core) not in homes)
-
-
-def _share(node: NodeClass | None, lane: Lane) -> int:
-    """Which share of its GPU the lane has."""
-    return node.gpu_by_id[lane.gpus[0]].ids.index(lane.gpus[0]) if node and lane.gpus else 0
+    """Fluxion takes cores from the end: first those with no GPU beside them, then spare ones."""
+    rank = {}
+    for domain in domains_of(kind):
+        rank.update(dict.fromkeys(domain.cores, 0))
+        rank.update(dict.fromkeys(spare_cores(kind, domain), 1 if domain.gpus else 2))
+    return sorted(kind.cores, key=rank.__getitem__)
 
 
 def _gpu_properties(node: NodeClass, gpu_id: int) -> dict[str, str]:

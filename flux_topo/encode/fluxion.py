@@ -35,7 +35,9 @@ def lane_config(hosts: int) -> dict[str, Any]:
     # With a filter on nodes, Fluxion's default policy tries the emptiest node first, which scatters
     # small jobs. Without one it fills nodes in order, but has to look inside each full one.
     small = hosts <= FULL_LANES_UP_TO
-    return _tables(_CLUSTER_FILTERS if small else f"{_CLUSTER_FILTERS},{_NODE_FILTERS}")
+    tables = _tables(_CLUSTER_FILTERS if small else f"{_CLUSTER_FILTERS},{_NODE_FILTERS}")
+    tables[RESOURCE]["traverser"] = "flexible"  # The one that tries a job's forms in turn.
+    return tables
 
 
 def _tables(filters: str) -> dict[str, Any]:

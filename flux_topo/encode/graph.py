@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 import networkx as nx
 
-from flux_topo.encode.blueprint import NODE, Blueprint, Vertex, blueprint_of
-from flux_topo.encode.lanes import DOMAIN, Layout
+from flux_topo.encode.blueprint import NODE, Blueprint, blueprint_of
+from flux_topo.encode.lanes import DOMAIN, LANE, Layout, Vertex
+from flux_topo.encode.places import places_of
 from flux_topo.errors import TopoError
 from flux_topo.model.resources import Kind
 
@@ -36,18 +35,16 @@ def find_fault(graph: nx.DiGraph[Vertex], kind: Kind) -> str | None:
         return "its cores and GPUs are not those of R"
     if set(graph.successors(NODE)) != set(graph) - {NODE}:
         return "a vertex has no edge from the node, so it would lose its stock path"
-    if not nx.is_directed_acyclic_graph(graph) or nx.dag_longest_path_length(graph) > 2:
-        return "a lane holds more than cores and GPUs"
-    for leaf in leaves:
-        # Fluxion visits a vertex once in a match, so a second lane would come up short.
-        if max(Counter(parent.type for parent in graph.predecessors(leaf)).values()) > 1:
-            return f"{leaf.type} {leaf.id} is in two lanes of one type"
-    if node := kind.node_class:
-        for domain in (vertex for vertex in graph if vertex.type == DOMAIN):
-            homes = {
-                node.domain_of_core[i] if leaf_type == "core" else node.gpu_by_id[i].domain
-                for leaf_type, i in graph.successors(domain)
-            }
-            if len(homes) != 1:
-                return f"{DOMAIN} {domain.id} is not one domain"
+    if not nx.is_directed_acyclic_graph(graph):
+        return "its edges form a cycle"
+    if any(graph.out_degree(leaf) for leaf in leaves):
+        return "a core or a GPU has an edge below it"
+    places = [
+        {Vertex("core", i) for i in place.cores} | {Vertex("gpu", i) for i in place.gpus}
+        for place in places_of(kind)
+    ]
+    for vertex in graph:
+        below = nx.descendants(graph, vertex) if vertex.type in (DOMAIN, LANE) else set()
+        if below and not any(below <= place for place in places):
+            return f"{vertex.type} {vertex.id} is not one domain"
     return None

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from flux_topo.errors import InputError
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
-from flux_topo.model.label import Label
+from flux_topo.model.label import GRAPH_VERSION, Label, is_label
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import NodeClass, classify, mode_property
 from flux_topo.model.resources import Host, ResourceSet
 from flux_topo.settings import Settings
 
-#: Up to here a graph gets the full set of lanes. Each set of lanes costs Fluxion one more edge for
-#: every core, and larger instances mostly hand out whole nodes.
+#: Up to here a graph gets the full set of lanes. Each lane costs Fluxion an edge for every core
+#: that it leads to, and larger instances mostly hand out whole nodes.
 FULL_LANES_UP_TO = 256
 
 
@@ -30,6 +30,14 @@ def site_class(record: NodeRecord, settings: Settings) -> NodeClass:
 
 def lane_set(setting: str, hosts: int) -> str:
     return setting if setting != "auto" else "full" if hosts <= FULL_LANES_UP_TO else "lean"
+
+
+def gains_from_graph(resources: ResourceSet, classes: Iterable[NodeClass]) -> bool:
+    """Whether any node has GPUs, or cores in several domains."""
+    distinct = {id(node): node for node in classes}.values()
+    return any(host.gpus for host in resources.hosts.values()) or any(
+        sum(bool(domain.cores) for domain in node.domains) > 1 for node in distinct
+    )
 
 
 def whole_host(name: str, node: NodeClass) -> Host:
@@ -53,6 +61,20 @@ def with_classes(
         for name in (str(Label(node, lanes)), *_pools_and_modes(node, host.gpus)):
             properties[name] = _union(properties.get(name, ()), ranks)
     return replace(resources, properties=properties)
+
+
+def with_current_labels(resources: ResourceSet) -> ResourceSet:
+    """`resources`, with labels that call for the graph that this flux-topo writes."""
+    properties: dict[str, Ids] = {}
+    for name, ranks in resources.properties.items():
+        if is_label(name) and (label := Label.parse(name)).graph < GRAPH_VERSION:
+            name = str(label._replace(graph=GRAPH_VERSION))
+        properties[name] = _union(properties[name], [*ranks]) if name in properties else ranks
+    return (
+        resources
+        if properties == resources.properties
+        else replace(resources, properties=properties)
+    )
 
 
 def without_topology(resources: ResourceSet) -> ResourceSet:

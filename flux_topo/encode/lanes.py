@@ -1,9 +1,9 @@
-"""The lane types of a cluster.
+"""The lanes of a cluster: extra vertices through which a slot reaches cores and GPUs.
 
-A request can name only one vertex type, so a type must mean the right thing on every kind of node:
-``lane-1g-8c`` is, on each, the most local place for a slot of up to 1 GPU and 8 cores. The layout
-is a pure function of R with its labels. The encoder and the rewrite each work it out, and compare
-digests through Fluxion, so what a label of one version yields must never change.
+A lane has an edge to every core and GPU of its domain, and a slot holds one lane. A domain has as
+many lanes as GPUs, so any free cores of it serve any free GPUs. The layout is a pure function of R
+with its labels. The encoder and the rewrite each work it out, and compare digests through Fluxion,
+so a change to it needs a new `GRAPH_VERSION`.
 """
 
 from __future__ import annotations
@@ -12,40 +12,60 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from flux_topo.encode.places import (
-    NO_DOMAIN,
-    Lane,
-    Place,
-    balanced,
-    narrow_lanes,
-    places_of,
-    wide_lanes,
-)
-from flux_topo.model.label import LANE_SETS, Label
+from flux_topo.encode.places import NO_DOMAIN, Place, domains_of, places_of
+from flux_topo.model.idset import Ids
+from flux_topo.model.label import GRAPH_VERSION, LANE_SETS, Label
 from flux_topo.model.nodeclass import ClassGpu, NodeClass
 from flux_topo.model.resources import Kind, ResourceSet
 
-#: The type of the lanes that are whole domains.
+#: One for each domain.
 DOMAIN = "numanode"
-#: Bounds the graph of a cluster with many kinds of node. The narrowest types are the ones kept.
-MAX_TYPES = 128
+#: One for each GPU.
+LANE = "lane"
+#: Each leads to one LANE. A jobspec cannot name a type twice, so unequal parts of a slot need them.
+ALIASES = "lane-a", "lane-b"
+#: Keep the parts of a slot in one socket, or together on a node.
+SOCKET, NODE_WIDE = "lane-socket", "lane-node"
+#: For jobs without GPUs: the spare cores of a domain.
+SPARE = "lane-cpu"
+#: Like LANE, but with some GPUs only. The rest of the name says which.
+SUBSET = "lane-only-"
 
-#: The lanes of one type, on each kind of node that has any.
-LaneType = Mapping[Kind, tuple[Lane, ...]]
-_Places = Mapping[Kind, list[Place]]
+#: Jobs without GPUs take this many cores for each GPU of a domain last.
+CORES_PER_GPU = 2
+#: The most lanes of one domain or socket, for the types that only serve preferences.
+_MOST_COPIES = 8
+
+_Admit = Callable[[NodeClass, ClassGpu], bool]
+
+
+class Vertex(NamedTuple):
+    type: str
+    id: int
+
+
+class Lane(NamedTuple):
+    """What a lane has edges to."""
+
+    cores: Ids = ()
+    gpus: Ids = ()
+    lanes: tuple[Vertex, ...] = ()
 
 
 @dataclass(frozen=True)
 class Layout:
-    #: By vertex type. Empty when R has no graph.
-    types: Mapping[str, LaneType]
+    #: The lanes of each type on each kind that has any. Fluxion tries later types and lanes first.
+    #: Empty when R has no graph.
+    types: Mapping[str, Mapping[Kind, tuple[Lane, ...]]]
+    #: An older flux-topo wrote the graph. Of its lanes we know only the domains.
+    outdated: bool = False
 
     @cached_property
     def digest(self) -> str:
         content = [
-            (name, sorted((*kind, *map(tuple, lanes)) for kind, lanes in by_kind.items()))
+            (name, [(*kind, *map(tuple, lanes)) for kind, lanes in by_kind.items()])
             for name, by_kind in self.types.items()
         ]
         return f"{zlib.crc32(repr(content).encode()):08x}"
@@ -56,7 +76,7 @@ def layout_of(resources: ResourceSet) -> Layout:
 
 
 def is_lane(vertex_type: str) -> bool:
-    return vertex_type == DOMAIN or vertex_type.startswith("lane-")
+    return vertex_type in (DOMAIN, LANE) or vertex_type.startswith("lane-")
 
 
 def foreign_types(vertices: Iterable[Any]) -> set[str]:
@@ -68,143 +88,127 @@ def foreign_types(vertices: Iterable[Any]) -> set[str]:
 
 
 def has_own_nic(node: NodeClass, gpu: ClassGpu) -> bool:
-    return any(nic.fast and nic.domain == gpu.domain for nic in node.nics)
+    """Whether a fast NIC is in the place of `gpu`."""
+    first = node.joined_domains
+    home = first.get(gpu.domain, gpu.domain)
+    return any(nic.fast and first.get(nic.domain, nic.domain) == home for nic in node.nics)
+
+
+def spare_cores(kind: Kind, domain: Place) -> Ids:
+    """The cores of `domain` that a job without GPUs may take first."""
+    return domain.cores[CORES_PER_GPU * len(_by_share(kind, domain).get(0, ())) :]
 
 
 @lru_cache(maxsize=8)
 def _layout(kinds: tuple[Kind, ...]) -> Layout:
-    sets = [Label.parse(kind.label).lanes for kind in kinds if kind.label]
-    lane_set = max(sets, key=LANE_SETS.index, default="none")
+    labels = [Label.parse(kind.label) for kind in kinds if kind.label]
+    lane_set = max((label.lanes for label in labels), key=LANE_SETS.index, default="none")
     if lane_set == "none":
         return Layout({})
-    true = {kind: places_of(kind) for kind in kinds}
-    types: dict[str, LaneType] = {
-        DOMAIN: {
-            kind: tuple(
-                Lane(p.cores, tuple(sorted(p.gpus)))
-                for p in places
-                if p.cores and p.domain != NO_DOMAIN
-            )
-            for kind, places in true.items()
-        }
-    }
-    candidates = []
-    for suffix, places, width in _flavours(true, lane_set):
-        found = list(_by_shape(places, width))
-        candidates += [(suffix, by_kind) for by_kind in _undominated(found)]
-    # A stable sort: within a span the plain flavour comes first, and so gives the name.
-    candidates.sort(key=lambda pair: _span(pair[1]))
-    for suffix, by_kind in candidates:
-        if len(types) < MAX_TYPES and not _is_redundant(by_kind, types, true):
-            name = "lane-{1}g-{0}c{2}".format(*_size(by_kind), suffix)
-            while name in types:
-                name += "x"  # Not a number: a vertex's name is its type and its own number.
-            types[name] = by_kind
-    return Layout(types)
+    if any(label.lanes != "none" and label.graph < GRAPH_VERSION for label in labels):
+        return Layout({DOMAIN: {kind: _domain_lanes(kind) for kind in kinds}}, outdated=True)
+    names = DOMAIN, LANE, *ALIASES, SOCKET, NODE_WIDE, SPARE
+    types: dict[str, dict[Kind, tuple[Lane, ...]]] = {name: {} for name in names}
+    for kind in kinds:
+        for name, lanes in _lanes_of(kind, full=lane_set == "full").items():
+            if lanes:
+                types[name][kind] = lanes
+    types.update(_subsets(kinds))
+    return Layout({name: by_kind for name, by_kind in types.items() if by_kind})
 
 
-def _span(by_kind: LaneType) -> int:
-    return max(lanes[0].span for lanes in by_kind.values())
+def _lanes_of(kind: Kind, *, full: bool) -> dict[str, tuple[Lane, ...]]:
+    places = places_of(kind)
+    lanes = {DOMAIN: _domain_lanes(kind), LANE: _gpu_lanes(kind, places)}
+    if not full:
+        return lanes
+    lanes[SPARE] = tuple(
+        Lane(cores)
+        for domain in _gpuless_last(kind)
+        for cores in [spare_cores(kind, domain)]
+        for _ in cores[:_MOST_COPIES]
+    )
+    if len(places) == 1 or not lanes[LANE]:
+        return lanes
+    if len(_by_share(kind, Place(0, 0, (), kind.gpus)).get(0, ())) > 1:
+        aliases = tuple(Lane(lanes=(Vertex(LANE, i),)) for i in range(len(lanes[LANE])))
+        lanes.update(dict.fromkeys(ALIASES, aliases))
+
+    def around(chosen: list[Place]) -> Lane:
+        """A lane with edges to all that lies in the `chosen` places."""
+        cores = {core for place in chosen for core in place.cores}
+        gpus = {gpu for place in chosen for gpu in place.gpus}
+        inner = [
+            Vertex(name, i)
+            for name in (DOMAIN, LANE, *ALIASES)
+            for i, lane in enumerate(lanes[LANE if name in ALIASES else name])
+            if name in lanes and cores.issuperset(lane.cores) and gpus.issuperset(lane.gpus)
+        ]
+        return Lane(tuple(sorted(cores)), tuple(sorted(gpus)), tuple(inner))
+
+    # A slot that needs more than one place leaves room for fewer of its like than there are places.
+    lanes[NODE_WIDE] = (Lane(lanes=around(places).lanes),) * min(len(places) - 1, len(kind.gpus))
+    packages = sorted({place.package for place in places} - {NO_DOMAIN})
+    if 1 < len(packages) < sum(place.domain != NO_DOMAIN for place in places):
+        sockets = [around([p for p in places if p.package == package]) for package in packages]
+        lanes[SOCKET] = tuple(lane for lane in sockets for _ in lane.gpus[:_MOST_COPIES])
+    return lanes
 
 
-def _size(by_kind: LaneType) -> tuple[int, int]:
-    """The cores and GPUs of the largest slot that every lane holds."""
-    lanes = [lane for lanes in by_kind.values() for lane in lanes]
-    return min(len(lane.cores) for lane in lanes), min(len(lane.gpus) for lane in lanes)
+def _gpuless_last(kind: Kind) -> list[Place]:
+    domains = (place for place in domains_of(kind) if place.cores and place.domain != NO_DOMAIN)
+    return sorted(domains, key=lambda place: not place.gpus)
 
 
-def _flavours(true: _Places, lane_set: str) -> Iterator[tuple[str, _Places, str]]:
-    """Each way to restrict the GPUs: a suffix for its types, its places, and its lane set."""
-    classes = {kind: node for kind in true if (node := kind.node_class)}
-    flat = {kind: places for kind, places in true.items() if kind not in classes}
+def _domain_lanes(kind: Kind) -> tuple[Lane, ...]:
+    """In the order of their ids. The blueprint puts those without GPUs last."""
+    return tuple(Lane(place.cores, place.gpus) for place in sorted(_gpuless_last(kind)))
 
-    def only(admit: Callable[[NodeClass, ClassGpu], bool]) -> _Places:
-        return {kind: places_of(kind, partial(admit, node)) for kind, node in classes.items()}
 
-    def lending(places: _Places) -> _Places:
-        return {kind: balanced(kind, found) for kind, found in places.items()}
+def _gpu_lanes(kind: Kind, places: list[Place]) -> tuple[Lane, ...]:
+    """One for each GPU. Every GPU of a node gives out one share before any gives a second."""
+    groups = [(s, p.cores, ids) for p in places for s, ids in _by_share(kind, p).items()]
+    groups.sort(key=lambda group: group[0])
+    return tuple(Lane(cores, tuple(ids)) for _, cores, ids in groups for _ in ids)
 
-    flavours = [
-        ("", true, lane_set),
-        ("-any", lending(true), "none"),
-        ("-small", {**flat, **only(lambda _, gpu: not gpu.kept)}, "none"),
-        ("-nic", only(has_own_nic), "none"),
-    ]
-    # On a node with two models a lane is the only way to one of them, so every shape needs one.
-    mixed = [pools for node in classes.values() if len(pools := {g.pool for g in node.gpus}) > 1]
-    for pool in sorted(set().union(*mixed)):
-        inside, outside = (only(partial(_is_in, pool, wanted)) for wanted in (True, False))
-        flavours += (
-            ("-pool", lending(inside), "full"),
-            ("-pool", lending({**flat, **outside}), "full"),
+
+def _by_share(kind: Kind, place: Place) -> dict[int, list[int]]:
+    """The GPU ids of `place`, by which of the device's ids in R each is."""
+    node = kind.node_class
+    groups: dict[int, list[int]] = {}
+    for gpu_id in place.gpus:
+        groups.setdefault(node.gpu_by_id[gpu_id].ids.index(gpu_id) if node else 0, []).append(
+            gpu_id
         )
-    seen: list[_Places] = []
-    for suffix, places, width in flavours:
-        if places not in seen:
-            seen.append(places)
-            yield suffix, places, width
+    return groups
+
+
+def _subsets(kinds: tuple[Kind, ...]) -> Iterator[tuple[str, dict[Kind, tuple[Lane, ...]]]]:
+    """The types that pick among the GPUs of a node. A constraint can only pick whole nodes."""
+    classes = {kind: node for kind in kinds if (node := kind.node_class)}
+    #: Each rule, and whether it admits the GPUs of nodes without topology.
+    rules: dict[str, tuple[_Admit, bool]] = {
+        "small": (lambda _, gpu: not gpu.kept, True),
+        "nic": (has_own_nic, False),
+    }
+    mixed = [pools for node in classes.values() if len(pools := {g.pool for g in node.gpus}) > 1]
+    for i, pool in enumerate(sorted(set().union(*mixed))):
+        # A vertex's name is its type and its number, so a type must not end with a digit.
+        rules[f"pool{i}-in"] = partial(_is_in, pool, True), False
+        rules[f"pool{i}-out"] = partial(_is_in, pool, False), True
+    seen = []
+    for name, (admit, flat) in rules.items():
+        by_kind = {
+            kind: lanes
+            for kind in kinds
+            if kind in classes or flat
+            for places in [places_of(kind, partial(admit, classes[kind]) if kind.label else None)]
+            if (lanes := _gpu_lanes(kind, places))
+        }
+        if by_kind not in seen and any(len(x) < len(kind.gpus) for kind, x in by_kind.items()):
+            seen.append(by_kind)
+            yield SUBSET + name, by_kind
 
 
 def _is_in(pool: str, wanted: bool, node: NodeClass, gpu: ClassGpu) -> bool:
     return (gpu.pool == pool) == wanted
-
-
-def _by_shape(places: _Places, lane_set: str) -> Iterator[LaneType]:
-    """The lanes that each slot shape calls for. Only the shapes at which they change are tried."""
-    gpus = 1
-    while by_kind := _lanes(places, 1, gpus, lane_set):
-        most_gpus = _size(by_kind)[1]
-        while by_kind:
-            yield by_kind
-            cores, held = _size(by_kind)
-            most_gpus = min(most_gpus, held)
-            by_kind = _lanes(places, cores + 1, gpus, lane_set)
-        gpus = most_gpus + 1
-
-
-def _undominated(found: list[LaneType]) -> Iterator[LaneType]:
-    """Drops a wide type when another has as many lanes, as narrow, that hold more."""
-
-    def outline(by_kind: LaneType) -> object:
-        return {kind: (len(lanes), lanes[0].span) for kind, lanes in by_kind.items()}
-
-    sized = [(by_kind, outline(by_kind), _size(by_kind)) for by_kind in found]
-    for by_kind, own, (cores, gpus) in sized:
-        if _span(by_kind) == 1 or not any(
-            other == own and size != (cores, gpus) and size[0] >= cores and size[1] >= gpus
-            for _, other, size in sized
-        ):
-            yield by_kind
-
-
-def _lanes(places: _Places, cores: int, gpus: int, lane_set: str) -> LaneType:
-    by_kind = {}
-    for kind, found in places.items():
-        lanes = narrow_lanes(found, cores, gpus)
-        if not lanes and lane_set != "none":
-            lanes = wide_lanes(found, cores, gpus)
-        if lanes and (lane_set != "lean" or _is_cheap(found, lanes[0])):
-            by_kind[kind] = lanes
-    return by_kind
-
-
-def _is_cheap(places: list[Place], lane: Lane) -> bool:
-    """A lean graph joins a domain to a neighbour without GPUs, and has nothing wider."""
-    return lane.span <= 2 and any(set(lane.gpus) <= set(place.gpus) for place in places)
-
-
-def _is_redundant(by_kind: LaneType, types: Mapping[str, LaneType], true: _Places) -> bool:
-    """Whether a request gets as much from no lane at all, or from a type that exists."""
-    if all(
-        lanes[0].span == len(true[kind]) and sum(len(x.gpus) for x in lanes) == len(kind.gpus)
-        for kind, lanes in by_kind.items()
-    ):
-        return True
-    cores, gpus = _size(by_kind)
-    return any(
-        all(
-            lanes == tuple(lane for lane in other.get(kind, ()) if lane.holds(cores, gpus))
-            for kind, lanes in by_kind.items()
-        )
-        for other in types.values()
-    )

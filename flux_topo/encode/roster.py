@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from flux_topo.encode.cluster import new_cluster
-from flux_topo.encode.labelling import lane_set
+from flux_topo.encode.labelling import lane_set, with_current_labels
 from flux_topo.encode.lanes import Layout, layout_of
 from flux_topo.model import hostlist
 from flux_topo.model.hostlist import Hostlist
@@ -33,6 +33,8 @@ class Roster(NamedTuple):
 
 
 def roster_of(resources: ResourceSet) -> Roster:
+    resources = with_current_labels(resources)
+
     def nodes() -> Iterator[Entry]:
         properties: dict[int, tuple[str, ...]] = {}
         for name, ranks in sorted(resources.properties.items()):

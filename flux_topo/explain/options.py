@@ -10,10 +10,11 @@ from typing import Any
 
 from flux_topo.errors import FluxError, InputError
 from flux_topo.instance.broker import run_flux
-from flux_topo.rewrite.request import Request, Shape
+from flux_topo.rewrite.request import Request, Shape, Spread, by_task
 
 _PROPERTIES = re.compile(r"\^?\w[\w.-]*(,\^?\w[\w.-]*)*")
 _OPERATORS = {"and", "or", "not"}
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def shape_of(nodes: int | None, tasks: int | None, cores: int, gpus: int, exclusive: bool) -> Shape:
@@ -28,6 +29,33 @@ def shape_of(nodes: int | None, tasks: int | None, cores: int, gpus: int, exclus
         raise InputError(f"-N{nodes} is more nodes than the tasks of -n{tasks}")
     # Every node gets as many slots as the fullest one.
     return Shape(nodes, -(-tasks // nodes), cores, gpus, exclusive)
+
+
+def shape_by_resource(
+    nodes: int | None, cores: int | None, gpus_per_node: int, exclusive: bool, spread: Spread | None
+) -> Shape:
+    """The same for --cores, --gpus-per-node, --tasks-per-node and --tasks-per-core."""
+    if nodes is None:
+        if exclusive or gpus_per_node:
+            option = "--exclusive" if exclusive else "--gpus-per-node"
+            raise InputError(f"{option} needs a node count, as in -N1")
+        if cores is None:
+            raise InputError("--tasks-per-node and --tasks-per-core need -N or --cores")
+        return Shape(None, cores, 1, 0)
+    if cores and cores % nodes:
+        raise InputError(f"--cores={cores} does not divide evenly among -N{nodes}")
+    shape = Shape(nodes, 1, (cores or nodes) // nodes, gpus_per_node, exclusive or cores is None)
+    return by_task(shape, spread)
+
+
+def seconds_of(text: str, default_unit: str) -> float:
+    """A Flux standard duration (RFC 23). 0 stands for no limit."""
+    if text.lower() in ("inf", "infinity"):
+        return 0
+    match = re.fullmatch(r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?)(ms|s|m|h|d)?", text)
+    if not match:
+        raise InputError(f"{text[:40]!r} is not a duration such as 30s, 1.5h or 2d")
+    return float(match[1]) * _SECONDS[match[2] or default_unit]
 
 
 def constraints_of(requires: Sequence[str]) -> dict[str, Any]:

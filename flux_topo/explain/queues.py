@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.explain.answer import Cause, brief
 from flux_topo.explain.demand import Demand
+from flux_topo.explain.options import seconds_of
 from flux_topo.explain.snapshot import Snapshot
 from flux_topo.instance import jobid
 from flux_topo.instance.broker import Broker, RpcError
@@ -93,6 +94,20 @@ def over_limit(shape: Shape, queue: str | None, config: Mapping[str, Any]) -> Ca
                 where = f" of the queue {queue}" if queue else ""
                 text = f"It has {name} = {size}, and the job-size limit{where} is {end} {limit}."
                 return Cause("limit", text)
+    return None
+
+
+def over_time(duration: float, queue: str | None, snapshot: Snapshot) -> Cause | None:
+    """What Flux's duration limit, and the end of the instance, would say to a time limit."""
+    config, times = snapshot.cluster.config, snapshot.cluster.resources.extra
+    tables = config.get("queues", {}).get(queue, {}), config
+    limits = (table.get("policy", {}).get("limits", {}).get("duration") for table in tables)
+    limit = next((text for text in limits if text is not None), "0")
+    if duration and 0 < seconds_of(str(limit), "s") < duration:
+        where = f" of the queue {queue}" if queue else ""
+        return Cause("limit", f"Its time limit is over the duration limit{where}, {limit}.")
+    if times.get("expiration") and duration > times["expiration"] - times.get("starttime", 0):
+        return Cause("limit", "Its time limit is longer than that of this instance.")
     return None
 
 

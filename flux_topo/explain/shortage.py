@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from flux_topo.encode.lanes import DOMAIN, has_own_nic
+from flux_topo.encode.lanes import SUBSET, has_own_nic
 from flux_topo.errors import NeverFits
 from flux_topo.explain.answer import Alternative, Cause, brief
 from flux_topo.explain.demand import Demand, planned_or_none
 from flux_topo.explain.options import options_of
-from flux_topo.explain.room import Slots, fits, idle_slots, jobs_in, lanes_for, ranks_in, room_for
+from flux_topo.explain.room import fits, room_for, slots_by_rank
 from flux_topo.explain.snapshot import Snapshot
 from flux_topo.model.resources import Kind
 from flux_topo.rewrite.constraints import matching
@@ -39,8 +39,8 @@ def never_fits(request: Request, demand: Demand, snapshot: Snapshot) -> Cause | 
     empty = snapshot.emptied()
     if fits(demand, empty):
         return None
-    if demand.lane:
-        text = f"The instance's graph has too few lanes of the type {demand.lane} for it."
+    if not demand.rungs[-1].form.is_plain:
+        text = "The nodes could not place it as its policy asks, even if they were idle."
     elif not demand.ranks:
         text = "No node meets the constraints of its queue and --requires."
     else:
@@ -99,7 +99,11 @@ def alternatives(request: Request, snapshot: Snapshot) -> tuple[Alternative, ...
         if demand and fits(demand, snapshot):
             unaligned = other.policy == "none" and demand.shape.gpus and not demand.shape.exclusive
             note = demand.note or ("Fluxion picks any cores" if unaligned else None)
-            same = demand._replace(placement="", note=None)
+            if (room := room_for(demand, snapshot)) and room.rung.placement != demand.rungs[
+                0
+            ].placement:
+                note = "no aligned place is free" if demand.shape.gpus else None
+            same = demand._replace(note=None)
             found.setdefault(same, Alternative(options_of(other), note))
     return tuple(found.values())
 
@@ -121,8 +125,7 @@ def _variations(request: Request, snapshot: Snapshot) -> Iterator[Request]:
         yield request._replace(together=False, nic=False)
         yield request._replace(gpu=None)
     if shape.gpus:
-        yield request._replace(policy="best-effort")
-        yield request._replace(policy="none")
+        yield request._replace(policy="prefer")
 
 
 def _largest(request: Request, snapshot: Snapshot) -> Shape | None:
@@ -137,13 +140,6 @@ def _largest(request: Request, snapshot: Snapshot) -> Shape | None:
 def _scattered(demand: Demand, snapshot: Snapshot, enough: str) -> Cause:
     """The cause when enough is free, but not in the right places."""
     shape = demand.shape
-    room = room_for(demand, snapshot)
-    if jobs_in(room.physical, shape):
-        return Cause(
-            "lane-taken",
-            f"{enough}, but other jobs hold the lanes that they are in. A slot has"
-            f" {_place(demand)} to itself, even when it does not use all of it.",
-        )
     slot = counted(shape.cores, "core")
     if shape.gpus:
         slot = f"{counted(shape.gpus, 'GPU')} and {slot}"
@@ -152,8 +148,8 @@ def _scattered(demand: Demand, snapshot: Snapshot, enough: str) -> Cause:
         needs = f"{counted(shape.slots, 'slot')}, each with {needs}"
         if shape.nodes:
             needs = f"{counted(shape.nodes, 'node')} with room for {needs}"
-        needs += f"; {_progress(room.likely, shape)}"
-    if shape.gpus and jobs_in(room_for(demand, _cores_freed(snapshot)).physical, shape):
+        needs += f"; {_progress(demand, snapshot)}"
+    if shape.gpus and room_for(demand, _cores_freed(snapshot)):
         text = f"{enough}, but other jobs have the cores beside them. It needs {needs}."
         return Cause("no-local-cores", text)
     return Cause("fragmented", f"Fragmentation: {enough}, but split up. It needs {needs}.")
@@ -164,16 +160,20 @@ def _cores_freed(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, nodes=nodes)
 
 
-def _progress(slots: Slots, shape: Shape) -> str:
+def _progress(demand: Demand, snapshot: Snapshot) -> str:
+    form, shape = demand.rungs[-1].form, demand.shape
+    slots = slots_by_rank(form, demand, snapshot)
     if shape.nodes:
-        return f"there is room on {counted(len(ranks_in(slots, shape)), 'node')}"
-    return f"there is room for {sum(slots.values())}"
+        return f"there is room on {counted(len(slots), 'node')}"
+    return f"there is room for {sum(slots.values()) * shape.slots // form.slots}"
 
 
 def _place(demand: Demand) -> str:
-    if demand.lane is None:
+    """The least that its policy asks of a slot."""
+    needs = demand.rungs[-1].form.needs
+    if any(need.type == "core" for need in needs):
         return "one node"
-    return "one domain" if demand.lane == DOMAIN else f"one lane of the type {demand.lane}"
+    return "one domain" if demand.rungs[0].placement == "aligned" else "as few domains as hold them"
 
 
 def _are_free(count: int, noun: str) -> str:
@@ -202,10 +202,14 @@ def _free_by_obstacle(
 
     @cache
     def reach(kind: Kind) -> set[int | None]:
-        if idle_slots(demand, kind, snapshot.layout) < (shape.slots if shape.nodes else 1):
+        matcher, forms = snapshot.graph.matcher(kind), [rung.form for rung in demand.rungs]
+        if all(matcher.slots(form) < (form.slots if shape.nodes else 1) for form in forms):
             return set()
-        lanes = lanes_for(demand, kind, snapshot.layout).values()
-        return {None, *(gpu for lane in lanes for gpu in lane.gpus)}
+        for name in forms[-1].lanes:
+            if name.startswith(SUBSET):
+                lanes = snapshot.graph.layout.types[name][kind]
+                return {None, *(gpu for lane in lanes for gpu in lane.gpus)}
+        return {None, *kind.gpus}
 
     def obstacle(rank: int, kind: Kind, gpu_id: int | None) -> str | None:
         """For a GPU, or with None for the node."""

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import errno
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
-from flux_topo.encode.fluxion import RESOURCE
-from flux_topo.encode.lanes import Layout, layout_of
 from flux_topo.files import StrPath, display_name
-from flux_topo.instance.broker import Broker, RpcError
-from flux_topo.instance.configure import frobnicators, is_rewrite
+from flux_topo.instance.broker import Broker
+from flux_topo.instance.configure import has_rewrite
 from flux_topo.instance.view import read_cluster
 from flux_topo.model import idset
 from flux_topo.model.loading import read_resources
@@ -20,9 +17,6 @@ from flux_topo.model.resources import Kind, ResourceSet
 from flux_topo.rewrite.cluster import Cluster
 from flux_topo.settings import Settings
 from flux_topo.validate.labels import check_labels
-
-#: Lane vertices of one type, as (rank, index).
-Vertices = frozenset[tuple[int, int]]
 
 NO_REWRITE = "flux-topo's rewrite is not among the instance's frobnicators"
 
@@ -48,18 +42,20 @@ class Snapshot:
     down: Mapping[int, str] = field(default_factory=dict)
     #: Whether submissions pass through the rewrite.
     rewriting: bool = True
-    #: The lanes of a type that jobs hold, or None when Fluxion will not tell us.
-    taken_lanes: Callable[[str], Vertices | None] = lambda lane: None
 
     @cached_property
-    def layout(self) -> Layout:
-        """The lanes in R. A waiting job may name one although new jobs may not."""
-        return layout_of(self.cluster.resources)
+    def graph(self) -> Cluster:
+        """With the lanes in R. A waiting job may name one although new jobs may not."""
+        return replace(self.cluster, lanes_off=None) if self.cluster.lanes_off else self.cluster
 
     @property
     def why_unaligned(self) -> str | None:
-        """Why no new job is aligned, or None when jobs are."""
-        return self.cluster.why_no_lanes or (None if self.rewriting else NO_REWRITE)
+        """Why a new job is not aligned by default, or None when it is."""
+        return (
+            self.cluster.why_no_ladders
+            if self.rewriting
+            else self.cluster.why_no_lanes or NO_REWRITE
+        )
 
     def emptied(self) -> Snapshot:
         """The same nodes, all up and with no jobs."""
@@ -97,23 +93,4 @@ def live_snapshot(broker: Broker, settings: Settings) -> Snapshot:
             reason = f"drained: {drain['reason']}" if drain.get("reason") else "drained"
             reasons.update(dict.fromkeys(idset.parse(targets), reason))
 
-    @cache
-    def taken_lanes(lane: str) -> Vertices | None:
-        most = max(map(len, layout_of(cluster.resources).types[lane].values()))
-        return _find_taken(broker, lane, most)
-
-    rewriting = any(map(is_rewrite, frobnicators(cluster.config)))
-    return Snapshot(cluster, dict(sorted(nodes.items())), reasons, rewriting, taken_lanes)
-
-
-def _find_taken(broker: Broker, lane: str, most: int) -> Vertices | None:
-    # Without the names, Fluxion would also send every core that is in use.
-    query = {"criteria": f"sched-now=allocated and names={lane}[0-{most - 1}]", "format": "jgf"}
-    try:
-        found = broker.rpc(f"{RESOURCE}.find", query, rank=0)["R"]
-    except RpcError as error:
-        if error.errno in (errno.EPERM, errno.ENOSYS, errno.ETIMEDOUT):
-            return None
-        raise
-    vertices = [vertex["metadata"] for vertex in found["graph"]["nodes"]] if found else []
-    return frozenset((v["rank"], v["id"]) for v in vertices if v["type"] == lane)
+    return Snapshot(cluster, dict(sorted(nodes.items())), reasons, has_rewrite(cluster.config))

@@ -12,7 +12,7 @@ from typing import Any
 from flux_topo.encode.places import places_of
 from flux_topo.explain.demand import planned_or_none
 from flux_topo.explain.options import in_queue
-from flux_topo.explain.room import fits, jobs_in, room_for
+from flux_topo.explain.room import fits, startable_jobs
 from flux_topo.explain.snapshot import Snapshot, Usage
 from flux_topo.explain.stranded import stranded_on
 from flux_topo.model import idset
@@ -28,7 +28,7 @@ class Starts:
     """How many jobs of one size there is room for, one after another."""
 
     jobs: int
-    #: More than `jobs` when we cannot see whether other jobs hold some lanes.
+    #: More than `jobs` when we cannot see whether other jobs hold a domain's vertex.
     at_most: int
 
 
@@ -152,8 +152,12 @@ def _pool_status(
     cluster = snapshot.cluster
     shared = name is not None and cluster.pools[name].shared
     # Where no domain could be asked for, the count is of jobs that start at all.
+    request = base._replace(policy="single-numa-node", gpu=name, share=shared)
     aligned = name is not None and snapshot.why_unaligned is None
-    request = base._replace(policy="restricted" if aligned else "none", gpu=name, share=shared)
+    aligned = aligned and bool(
+        planned_or_none(request._replace(shape=Shape(None, 1, 1, 1)), snapshot)
+    )
+    request = request._replace(policy="restricted" if aligned else "none")
     if name is None or not snapshot.rewriting:
         flat = idset.encode(snapshot.nodes.keys() - cluster.resources.labels.keys())
         only = {"properties": [name]} if name else {"ranks": [flat]}
@@ -165,8 +169,7 @@ def _pool_status(
         demand = planned_or_none(request._replace(shape=Shape(None, 1, size, size)), snapshot)
         if demand is None or not fits(demand, empty):
             return None
-        room = room_for(demand, snapshot)
-        return Starts(jobs_in(room.sure, demand.shape), jobs_in(room.likely, demand.shape))
+        return Starts(*(startable_jobs(demand, snapshot, surely=sure) for sure in (True, False)))
 
     return PoolStatus(
         name,

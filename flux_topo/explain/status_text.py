@@ -41,7 +41,7 @@ def _pools(status: Status) -> list[str]:
     lines = aligned(rows, right=range(1, 4 + len(JOB_SIZES)))
     lines.append(f"(N-GPU: how many jobs of N GPUs have room to start{how} now; - never)")
     if any(s and s.at_most > s.jobs for pool in status.pools for s in pool.starts.values()):
-        lines.append("(A range: only the instance owner can see whether jobs hold some lanes.)")
+        lines.append("(A range: it depends on which domains other jobs hold.)")
     if status.unaligned:
         lines.append(f"Jobs are not aligned here: {status.unaligned}.")
     return lines

@@ -13,9 +13,9 @@ from flux_topo.errors import FluxError, InputError
 from flux_topo.explain import queues
 from flux_topo.explain.answer import Answer, Cause
 from flux_topo.explain.demand import submitted
-from flux_topo.explain.landing import landing_of
+from flux_topo.explain.landing import landing_of, placement_of
 from flux_topo.explain.options import options_of
-from flux_topo.explain.room import jobs_in, room_for
+from flux_topo.explain.room import room_for
 from flux_topo.explain.shortage import alternatives, never_fits, shortage
 from flux_topo.explain.snapshot import live_snapshot
 from flux_topo.instance import jobid
@@ -32,11 +32,14 @@ _USUAL_ID = re.compile(r"[1-9][0-9]{0,18}|[fƒ][1-9A-HJ-NP-Za-km-z]{1,11}")
 _HIDDEN = Cause(
     "hidden", "It is another user's job, and Flux shows you neither its R nor its needs."
 )
-_ODD_FORM = Cause("unknown", "Its resources are not plain counts of nodes, slots, cores and GPUs.")
+_ODD_FORM = Cause(
+    "unknown",
+    "Its resources are not plain counts of nodes, slots, cores and GPUs, or an older flux-topo"
+    " wrote them.",
+)
 _DOUBT = Cause(
     "lane-taken",
-    "Enough is free, but in lanes that other jobs use a part of. They probably hold those lanes,"
-    " which only the instance owner can see.",
+    "Enough is free, but it needs a numanode vertex to itself, and another job may hold that.",
 )
 _NO_CAUSE = Cause(
     "unknown",
@@ -58,7 +61,7 @@ def parse_jobid(text: str) -> int:
 
 
 def why(broker: Broker, job: int, settings: Settings) -> Answer:
-    listing = _listing(broker, job)
+    listing = job_listing(broker, job)
     jobspec = _jobspec(broker, job)
     request = Request.from_jobspec(jobspec) if jobspec else None
     results = results_of(jobspec) if jobspec else {}
@@ -72,7 +75,7 @@ def why(broker: Broker, job: int, settings: Settings) -> Answer:
     if "t_run" not in listing and listing["state"] <= queues.SCHED:
         waiting = _waiting(answer, listing, jobspec, broker, settings)
         # If it started while we looked, what we found no longer holds.
-        listing = _listing(broker, job)
+        listing = job_listing(broker, job)
         if listing["state"] <= queues.SCHED:
             return waiting
     if "t_run" not in listing:
@@ -85,9 +88,14 @@ def why(broker: Broker, job: int, settings: Settings) -> Answer:
     granted = ResourceSet.from_json(broker.job_value(job, "R"), "the job's R")
     check_labels(granted, "the job's R")
     shape = request and request.shape
-    if shape and shape.gpus and not shape.exclusive and _lacks_graph(granted):
-        answer = replace(answer, note=answer.note or NO_GRAPH)
-    return replace(answer, landing=landing_of(granted))
+    if not (shape and shape.gpus) or shape.exclusive:
+        return replace(answer, landing=landing_of(granted))
+    landing, note = landing_of(granted, shape), answer.note
+    if _lacks_graph(granted):
+        note = note or NO_GRAPH
+    elif answer.placement and landing.alignment in ("partly", "unaligned"):
+        note = note or "no aligned place was free when it started, and its policy does not wait"
+    return replace(answer, landing=landing, placement=placement_of(granted, shape), note=note)
 
 
 def _lacks_graph(granted: ResourceSet) -> bool:
@@ -115,10 +123,10 @@ def _waiting(
     if never := never_fits(request, demand, snapshot):
         return replace(answer, verdict="never", causes=(never, *stops))
     room = room_for(demand, snapshot)
-    if jobs_in(room.sure, demand.shape):
+    if room and room.sure:
         return replace(answer, causes=(*stops, *others) or (_NO_CAUSE,), certain=sure)
     answer = replace(answer, alternatives=alternatives(request, snapshot))
-    if jobs_in(room.likely, demand.shape):
+    if room:
         causes = (*stops, *others, _DOUBT) if sure else (_DOUBT, *others)
         return replace(answer, causes=causes, certain=sure)
     lacks = shortage(request, demand, snapshot) + queues.housekeeping(broker, demand, snapshot)
@@ -146,7 +154,8 @@ def _reservation(listing: Mapping[str, Any]) -> Iterator[Cause]:
         yield Cause("reservation", f"The scheduler has reserved room for it at {when}.")
 
 
-def _listing(broker: Broker, job: int) -> dict[str, Any]:
+def job_listing(broker: Broker, job: int) -> dict[str, Any]:
+    """All that `flux jobs` knows of the job."""
     try:
         listing: dict[str, Any] = broker.rpc("job-list.list-id", {"id": job, "attrs": ["all"]})[
             "job"
@@ -161,7 +170,7 @@ def _listing(broker: Broker, job: int) -> dict[str, Any]:
 def _jobspec(broker: Broker, job: int) -> Any:
     """With the changes of `flux update`. None for another user's job."""
     try:
-        return broker.rpc("job-manager.getattr", {"id": job, "attrs": ["jobspec"]})["jobspec"]
+        return broker.current_jobspec(job)
     except RpcError as error:
         if error.errno == errno.EPERM:
             return None

@@ -84,8 +84,12 @@ class Broker:
         return ResourceSet.from_json(self.rpc("resource.status", rank=0)["R"], "the instance's R")
 
     def job_value(self, job: int, key: str) -> Any:
-        """A job's "R", or its "jobspec" as the scheduler has it."""
+        """A key of the job's, such as "R", as it was first stored."""
         return json.loads(self.rpc("job-info.lookup", {"id": job, "keys": [key], "flags": 0})[key])
+
+    def current_jobspec(self, job: int) -> Any:
+        """With every update since it was submitted, and without its environment."""
+        return self.rpc("job-manager.getattr", {"id": job, "attrs": ["jobspec"]})["jobspec"]
 
     def require_owner(self, action: str) -> None:
         """Refuse a guest. Root counts as the owner where the instance allows that."""

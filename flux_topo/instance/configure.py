@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from flux_topo.bundled import ETC
-from flux_topo.encode.fluxion import filters_allow_lanes, fluxion_config
+from flux_topo.encode.fluxion import RESOURCE, filters_allow_lanes, fluxion_config
 from flux_topo.errors import TopoError
 from flux_topo.files import StrPath
+from flux_topo.instance.versions import has_alternatives
 from flux_topo.model.resources import ResourceSet
 
 # Naming any frobnicator replaces these, which apply queue defaults and constraints.
 _STOCK_FROBNICATORS = ("defaults", "constraints")
+SERVICE = os.fspath(ETC / "service" / "topo.py")
 
 
 def topo_config(
@@ -39,15 +41,22 @@ def merged_config(
         if own.get("load-format") == "rv1exec_force":  # It would ignore the graph.
             own["load-format"] = "rv1exec"
         merged[name] = table | own
+        if not has_alternatives() and "traverser" not in own:
+            merged[name].pop("traverser", None)
     frobnicator = merged.setdefault("ingest", {}).setdefault("frobnicator", {})
     frobnicator["plugins"] = _with_rewrite(config, rewrite)
+    if not validators_see_requests(merged):
+        merged["ingest"]["validator"]["plugins"] = [*validators(merged), frobnicator["plugins"][-1]]
     return merged
 
 
 def without_rewrite(config: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of `config` without our frobnicator. The prune filters suit a flat graph too."""
     plain = copy.deepcopy(dict(config))
-    if any(map(is_rewrite, frobnicators(config))):
+    if any(map(is_rewrite, validators(config))):
+        others = [plugin for plugin in validators(config) if not is_rewrite(plugin)]
+        plain["ingest"]["validator"]["plugins"] = others
+    if has_rewrite(config):
         own = [plugin for plugin in frobnicators(config) if not is_rewrite(plugin)]
         # Flux runs the stock ones by itself, and only when there are queues or defaults.
         plain["ingest"]["frobnicator"]["plugins"] = [] if own == [*_STOCK_FROBNICATORS] else own
@@ -58,6 +67,34 @@ def frobnicators(config: Mapping[str, Any]) -> list[str]:
     """The plugins that Flux runs under `config`, when it runs any."""
     named = config.get("ingest", {}).get("frobnicator", {}).get("plugins") or _STOCK_FROBNICATORS
     return [plugin for entry in named for plugin in entry.split(",")]
+
+
+def validators(config: Mapping[str, Any]) -> list[str]:
+    table = config.get("ingest", {}).get("validator", {})
+    return [plugin for entry in table.get("plugins", ()) for plugin in entry.split(",")]
+
+
+def validators_see_requests(config: Mapping[str, Any]) -> bool:
+    """Whether no validator that could misread a rewritten job gets to see one."""
+    return set(validators(config)) <= {"jobspec"} or any(map(is_rewrite, validators(config)))
+
+
+def has_rewrite(config: Mapping[str, Any]) -> bool:
+    return any(map(is_rewrite, frobnicators(config)))
+
+
+def wants_service(config: Mapping[str, Any], *, nested: bool) -> bool:
+    """Whether our module should take the place of Fluxion's feasibility module.
+
+    An allocation starts sooner without it, and seldom has the queues or the guests that need it.
+    """
+    needed = config.get("queues") or config.get("access", {}).get("allow-guest-user")
+    flexible = config.get(RESOURCE, {}).get("traverser") == "flexible"
+    return flexible and has_rewrite(config) and bool(needed or not nested)
+
+
+def is_service(module_path: str) -> bool:
+    return module_path.endswith("/service/topo.py")
 
 
 def is_rewrite(plugin: str) -> bool:

@@ -1,6 +1,6 @@
-"""What an admin's commands tell the rewrite: the nodes that are held, and a pause.
+"""What the instance tells the rewrite: held nodes, a pause, a policy, and the last good settings.
 
-A restart of the instance ends both.
+A restart of the instance ends them all.
 """
 
 from __future__ import annotations
@@ -21,6 +21,8 @@ LONGEST_PAUSE = 3600
 # which Flux lets a plugin change them.
 _HELD = "test.topo.held"
 _PAUSED_UNTIL = "test.topo.paused-until"
+_POLICY = "test.topo.policy"
+_SETTINGS = "test.topo.settings"
 
 
 def held_ranks(broker: Broker) -> frozenset[int]:
@@ -29,6 +31,24 @@ def held_ranks(broker: Broker) -> frozenset[int]:
 
 def set_held_ranks(broker: Broker, ranks: Iterable[int]) -> None:
     _set(broker, _HELD, idset.encode(ranks))
+
+
+def inherited_policy(broker: Broker) -> str | None:
+    """The policy of the job that the instance is, unless that is the site's."""
+    return broker.attribute(_POLICY, rank=0)
+
+
+def set_inherited_policy(broker: Broker, policy: str) -> None:
+    _set(broker, _POLICY, policy)
+
+
+def last_good_settings(broker: Broker) -> str:
+    """The text of the site's file when it last had no error."""
+    return broker.attribute(_SETTINGS, rank=0) or ""
+
+
+def set_last_good_settings(broker: Broker, text: str) -> None:
+    _set(broker, _SETTINGS, text)
 
 
 def is_paused(broker: Broker) -> bool:

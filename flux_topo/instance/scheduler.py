@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 from flux_topo.encode.fluxion import FEASIBILITY, RESOURCE
 from flux_topo.instance import jobid
 from flux_topo.instance.broker import Broker, RpcError
+from flux_topo.instance.configure import SERVICE, is_service, wants_service
 from flux_topo.instance.rfile import TIMEOUT
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 
 QMANAGER = "sched-fluxion-qmanager"
 
+#: The states from here on hold resources.
+RUN = 16
 _INACTIVE = 64
 _QUEUE_OPTIONS = ("queue-policy", "queue-params", "policy-params")
 
@@ -52,8 +55,14 @@ def scheduler_modules(broker: Broker, config: Mapping[str, Any]) -> list[Module]
         options[RESOURCE]["prune-filters"] = filters
     if QMANAGER in modules:
         options[QMANAGER] = _queue_options(broker, config)
+    paths = {name: module["path"] for name, module in modules.items()}
+    if FEASIBILITY in paths:
+        if wants_service(config, nested=broker.attribute("jobid") is not None):
+            paths[FEASIBILITY] = SERVICE
+        elif is_service(paths[FEASIBILITY]):
+            paths[FEASIBILITY] = FEASIBILITY
     return [
-        Module(name, modules[name]["path"], [f"{key}={value}" for key, value in table.items()])
+        Module(name, paths[name], [f"{key}={value}" for key, value in table.items()])
         for name, table in options.items()
         if name in modules
     ]
@@ -74,7 +83,12 @@ def load(broker: Broker, modules: list[Module]) -> None:
     for name, path, arguments in modules:
         if name not in loaded:
             request = {"name": name, "path": path, "args": arguments, "exec": False}
-            broker.rpc("module.load", request, rank=0, timeout=TIMEOUT)
+            try:
+                broker.rpc("module.load", request, rank=0, timeout=TIMEOUT)
+            except RpcError:
+                if path != SERVICE:
+                    raise
+                load(broker, [Module(name, name, arguments)])  # This Flux has no Python modules.
         if name in (RESOURCE, QMANAGER):
             broker.rpc(f"{name}.params", rank=0, timeout=TIMEOUT)
 
@@ -156,6 +170,8 @@ def _match_options(broker: Broker) -> dict[str, Any]:
     options["match-policy"] = options.pop("policy")
     for key in "prune-filters", "load-format":  # These decide if the graph is of any use.
         del options[key]
+    if options.get("traverser") == "simple":  # The default, which must not override the config.
+        del options["traverser"]
     return {key: value for key, value in options.items() if value}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+from functools import cache
 from typing import NamedTuple
 
 from flux_topo.errors import FluxError
@@ -20,6 +21,7 @@ class Feature(NamedTuple):
 
 
 GRAPH_IN_CHILD = (0, 51)
+ALTERNATIVES = (0, 53)
 #: From each project's NEWS.md and history.
 FEATURES = {
     "flux-core": (
@@ -36,6 +38,7 @@ FEATURES = {
         Feature((0, 47), "modprobe support, so it would load before an allocation has its graph"),
         Feature(GRAPH_IN_CHILD, "a graph of its own in a child, so allocations stay flat"),
         Feature((0, 53), "reloads that change properties, which kill running jobs under rv1"),
+        Feature(ALTERNATIVES, "alternatives in a jobspec, without which `prefer` aligns nothing"),
     ),
 }
 #: The newest that the tests have run on.
@@ -76,6 +79,15 @@ def fluxion_version() -> Version | None:
     library = os.path.join(glob.escape(os.path.dirname(module)), "../../libfluxion-data.so.*")
     names = (re.search(r"\.so\.([0-9]+(?:\.[0-9]+)+)", path) for path in glob.glob(library))
     return max((_parse(name[1]) for name in names if name), default=None)
+
+
+@cache
+def has_alternatives() -> bool:
+    """False for a Fluxion that is known to lack the flexible traverser's xor_slot."""
+    try:
+        return (fluxion_version() or ALTERNATIVES) >= ALTERNATIVES
+    except FluxError:  # An install for another machine.
+        return True
 
 
 def _parse(version: str) -> Version:

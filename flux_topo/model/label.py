@@ -21,6 +21,8 @@ from flux_topo.model.nodeclass import LEVELS, ClassGpu, ClassNic, Domain, NodeCl
 VERSION = 1
 #: Which lanes the graph that was written with a label has.
 LANE_SETS = ("none", "lean", "full")
+#: Which rules turn labels into a graph. A label without a "graph" section has version 1.
+GRAPH_VERSION = 2
 
 _HEAD = re.compile(r"topo([0-9]{1,9})/")
 _DITTO = "*"
@@ -29,6 +31,7 @@ _DITTO = "*"
 class Label(NamedTuple):
     node_class: NodeClass
     lanes: str = "none"
+    graph: int = GRAPH_VERSION
 
     @classmethod
     def parse(cls, text: str) -> Label:
@@ -39,6 +42,7 @@ class Label(NamedTuple):
         sections = {
             "by": node.level,
             "lanes": self.lanes,
+            **({"graph": str(self.graph)} if self.lanes != "none" and self.graph > 1 else {}),
             "cpus": _table(_cpu_runs(node.cpus)),
             "dom": _table([_ids(d.cores), _ids(d.numa), str(d.package)] for d in node.domains),
             "gpu": _table(_gpu_row(gpu) for gpu in node.gpus),
@@ -149,6 +153,11 @@ def _parse(text: str) -> Label:
             f"the class label has version {head[1]}, and this flux-topo reads up to {VERSION}:"
             " upgrade flux-topo"
         )
+    if (graph := re.search(r"/graph:([0-9]{1,9})/", text)) and int(graph[1]) > GRAPH_VERSION:
+        raise InputError(
+            f"the graph has version {graph[1]}, and this flux-topo reads up to {GRAPH_VERSION}:"
+            " upgrade flux-topo"
+        )
     try:
         sections = dict(part.split(":", 1) for part in text.split("/")[1:])
         node = NodeClass(
@@ -165,7 +174,8 @@ def _parse(text: str) -> Label:
             ),
         )
         if head and sections["lanes"] in LANE_SETS and _is_consistent(node):
-            return Label(node, sections["lanes"])
+            lanes = sections["lanes"]
+            return Label(node, lanes, GRAPH_VERSION if graph or lanes == "none" else 1)
     except (ValueError, KeyError, IndexError, InputError):
         pass
     raise InputError(f"the class label {text[:40]!r}... is damaged: run flux-topo encode again")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -75,6 +74,22 @@ class NodeClass:
         """Cores under no NUMA node are not in it."""
         return {core: i for i, domain in enumerate(self.domains) for core in domain.cores}
 
+    @cached_property
+    def joined_domains(self) -> Mapping[int, int]:
+        """Where the hardware puts several domains equally near to all of their GPUs: the first of
+        them, by each. The homes of such GPUs are made up, so no job should wait for one."""
+        reaches = {
+            frozenset(
+                [i for i, d in enumerate(self.domains) if not gpu.numa or {*d.numa} & {*gpu.numa}]
+                if len(gpu.numa) != 1
+                else ()
+            )
+            | {gpu.domain}
+            for gpu in self.gpus
+        }
+        alone = [one for one in reaches if all(one.isdisjoint(other) for other in reaches - {one})]
+        return {domain: min(reach) for reach in alone for domain in reach}
+
     def cut(self, cores: Ids, gpus: Mapping[int, int]) -> NodeClass:
         """The class of a child instance that holds `cores`, which it renumbers from 0.
 
@@ -110,12 +125,11 @@ def classify(
     if not record.cores:
         raise InputError("the topology has no cores, so no job could run on it")
     domains = _domains(record, level)
-    load: Counter[int] = Counter()
+    choices = [_local_domains(domains, gpu.cores, gpu.numa) for gpu in record.gpus]
     gpus = []
-    for gpu in record.gpus:
-        # A GPU that is local to several domains, or to none, goes to the emptiest of them.
-        home = min(_local_domains(domains, gpu.cores, gpu.numa), key=lambda d: load[d])
-        load[home] += 1
+    for i, (gpu, local) in enumerate(zip(record.gpus, choices)):
+        # GPUs that are local to several domains, or to none, are dealt out to them in runs.
+        home = local[choices[:i].count(local) * len(local) // choices.count(local)]
         pool = pool_name(gpu)
         count = (shares or {}).get(pool, 1)
         gpus.append(

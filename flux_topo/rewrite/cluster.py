@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from flux_topo.encode.labelling import with_current_labels
 from flux_topo.encode.lanes import Layout, layout_of
 from flux_topo.model.nodeclass import ClassGpu
-from flux_topo.model.resources import ResourceSet
+from flux_topo.model.resources import Kind, ResourceSet
+from flux_topo.rewrite.matcher import Matcher
 from flux_topo.settings import Settings
 
 NO_GRAPH = "the instance's R has no topology graph"
+OLD_GRAPH = "an older flux-topo wrote the instance's graph, and flux topo reload renews it"
 
 
 @dataclass(frozen=True)
@@ -23,22 +26,47 @@ class Cluster:
     config: Mapping[str, Any] = field(default_factory=dict)
     #: Why no request may name a lane now, although R has them.
     lanes_off: str | None = None
+    #: Why a job may be given only one form, although it may name a lane.
+    ladders_off: str | None = None
     #: Ranks that the scheduler never sees, that are offline or drained, and that an admin holds.
     excluded: frozenset[int] = frozenset()
     down: frozenset[int] = frozenset()
     held: frozenset[int] = frozenset()
     #: Fluxion's match policy gives every job whole nodes.
     whole_nodes: bool = False
+    #: Its match policy looks at all that a lane holds, so a domain serves one slot of a job.
+    exhaustive: bool = False
     #: The instance is a job. What the site reserves or keeps was settled when its parent placed it.
     nested: bool = False
+    #: The policy of that job, if it was not the site's.
+    inherited_policy: str | None = None
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         return Layout({}) if self.lanes_off else layout_of(self.resources)
 
     @property
     def why_no_lanes(self) -> str | None:
         return None if self.layout.types else self.lanes_off or NO_GRAPH
+
+    @property
+    def why_no_ladders(self) -> str | None:
+        return self.why_no_lanes or (OLD_GRAPH if self.layout.outdated else self.ladders_off)
+
+    @cached_property
+    def at_its_best(self) -> Cluster:
+        """The same nodes under a Fluxion that can do all that we ask of it."""
+        resources = with_current_labels(self.resources)
+        return replace(self, resources=resources, ladders_off=None, exhaustive=False)
+
+    def matcher(self, kind: Kind) -> Matcher:
+        if kind not in self._matchers:
+            self._matchers[kind] = Matcher(kind, self.layout, self.exhaustive)
+        return self._matchers[kind]
+
+    @cached_property
+    def _matchers(self) -> dict[Kind, Matcher]:
+        return {}
 
     @cached_property
     def pools(self) -> Mapping[str, ClassGpu]:
@@ -69,14 +97,13 @@ class Cluster:
         return frozenset(() if self.nested else ranks[: self.settings.placement.keep_nodes])
 
     @cached_property
-    def spares_room(self) -> bool:
+    def keeps_room(self) -> bool:
         """Whether there is any node or domain that small jobs should stay off."""
         nodes = filter(None, (kind.node_class for kind in self.resources.kinds))
         return bool(self.held or self.kept) or any(gpu.kept for node in nodes for gpu in node.gpus)
 
     def policy_for(self, queue: str | None) -> str:
-        own = self.settings.queues.get(queue or "")
-        return (own and own.policy) or self.settings.placement.policy
+        return self.settings.policy_for(queue, self.inherited_policy)
 
     def node_limit(self, queue: str | None) -> int | None:
         """How many nodes a rewrite may name for a job that named none, without changing what

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from flux_topo.encode.lanes import is_lane
-from flux_topo.errors import InputError
-from flux_topo.settings import POLICIES
+from flux_topo.rewrite.forms import Form, Need
+from flux_topo.rewrite.options import RESULTS, options_in, shell_options
 
-#: What a user may put under attributes.system.topo.
-_OPTIONS = {"policy": str, "gpu": str, "together": bool, "nic": bool, "share": bool}
-#: What the rewrite adds there.
-RESULTS = ("placement", "note", "requested")
+#: Fluxion tries sibling resources of this type in turn.
+ALTERNATIVE = "xor_slot"
+#: The shell's per-resource option, as in {"type": "node", "count": 4}.
+Spread = Mapping[str, Any]
 
 
 class Shape(NamedTuple):
@@ -64,13 +64,14 @@ class Request(NamedTuple):
     def from_jobspec(cls, jobspec: Mapping[str, Any]) -> Request:
         """Reads the user's request from a rewritten jobspec too."""
         system = jobspec["attributes"].get("system", {})
-        options = _options(system)
+        options = options_in(system)
         results = results_of(jobspec)
         requested = results["requested"] if isinstance(results.get("requested"), dict) else {}
-        resources = without_lane(jobspec)[1] if "placement" in results else jobspec["resources"]
+        resources = forms_of(jobspec)[1] if "placement" in results else jobspec["resources"]
         constraints = requested.get("constraints", system.get("constraints"))
+        shape = shape_of(requested.get("resources", resources))
         return cls(
-            _by_task(shape_of(requested.get("resources", resources)), system),
+            shape and by_task(shape, shell_options(system).get("per-resource")),
             json.dumps(constraints) if constraints else "{}",
             system.get("queue"),
             **options,
@@ -83,43 +84,35 @@ def results_of(jobspec: Mapping[str, Any]) -> dict[str, Any]:
     return {key: topo[key] for key in RESULTS if key in topo} if isinstance(topo, dict) else {}
 
 
-def without_lane(jobspec: Mapping[str, Any]) -> tuple[str | None, list[Any]]:
-    """The type of the lane that each slot takes, and the resources with that level left out."""
-    top, *others = jobspec["resources"]
-    slot = top["with"][0] if top["type"] == "node" and len(top.get("with", ())) == 1 else top
-    inside = slot.get("with", ())
-    if len(inside) != 1 or not is_lane(inside[0]["type"]) or inside[0]["count"] != 1:
-        return None, jobspec["resources"]
-    bare = {**slot, "with": inside[0].get("with", [])}
-    return inside[0]["type"], [bare if slot is top else {**top, "with": [bare]}, *others]
+def forms_of(jobspec: Mapping[str, Any]) -> tuple[list[Form], list[Any]]:
+    """The forms that a jobspec offers Fluxion, and its resources as one slot without lanes.
+
+    A jobspec that is not of our making has no forms, and keeps its resources.
+    """
+    resources = jobspec["resources"]
+    try:
+        node = resources[0] if len(resources) == 1 and resources[0]["type"] == "node" else None
+        *alternatives, slot = node["with"] if node else resources
+        if any(entry["type"] != ALTERNATIVE for entry in alternatives):
+            return [], resources
+        forms = [
+            Form(entry["count"], Need.from_json(entry).inside) for entry in alternatives or [slot]
+        ]
+        if alternatives:
+            [never] = slot["with"]
+            [slot] = never["with"]
+        while len(inside := slot["with"]) == 1 and is_lane(inside[0]["type"]):
+            if inside[0]["count"] != 1:
+                return [], resources
+            slot = {**slot, "with": inside[0]["with"]}
+    except (ValueError, TypeError, KeyError):
+        return [], resources
+    return forms, [{**node, "with": [slot]} if node else slot]
 
 
-def _options(system: Mapping[str, Any]) -> dict[str, Any]:
-    topo = system.get("topo", {})
-    if not isinstance(topo, dict):
-        raise InputError('attributes.system.topo must be an object, as in {"policy": "restricted"}')
-    options: dict[str, Any] = {}
-    for key, value in topo.items():
-        if key in RESULTS:
-            continue
-        if key not in _OPTIONS:
-            raise InputError(f"unknown attribute topo.{key}; there are {', '.join(_OPTIONS)}")
-        if _OPTIONS[key] is str and isinstance(value, str):
-            options[key] = value.strip().lower()
-        elif _OPTIONS[key] is bool and value in (True, False):
-            options[key] = bool(value)
-        else:
-            expected = "text" if _OPTIONS[key] is str else "true or false"
-            raise InputError(f"topo.{key} is {value!r}; expected {expected}")
-    if options.get("policy", POLICIES[0]) not in POLICIES:
-        raise InputError(f"unknown policy {topo['policy']!r}; there are {', '.join(POLICIES)}")
-    return options
-
-
-def _by_task(shape: Shape | None, system: Mapping[str, Any]) -> Shape | None:
+def by_task(shape: Shape, spread: Spread | None) -> Shape:
     """--tasks-per-node and its like ask for a whole node as one slot, which the shell divides."""
-    spread = system.get("shell", {}).get("options", {}).get("per-resource")
-    if not (shape and shape.exclusive and shape.gpus and isinstance(spread, dict)):
+    if not (shape.exclusive and shape.gpus and isinstance(spread, dict)):
         return shape
     tasks = spread.get("count", 1) if spread.get("type") == "node" else shape.gpus
     each = max(shape.gpus // tasks, 1) if type(tasks) is int and tasks > 0 else shape.gpus

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,16 +11,14 @@ from typing import Any
 from flux_topo.errors import InputError
 from flux_topo.files import StrPath, read_text
 from flux_topo.model.label import LANE_SETS
-from flux_topo.model.node import VENDORS
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.settings.health import HealthSettings
 from flux_topo.settings.keys import build, flag, integer, one_of, table, tables
 
 VERSION = 1
 STRICT_POLICIES = ("restricted", "single-numa-node")
-POLICIES = ("best-effort", *STRICT_POLICIES, "none")
-
-_VENDOR = "|".join(VENDORS.values())
+#: "best-effort" is the older name of "wait".
+POLICIES = ("prefer", "wait", "best-effort", *STRICT_POLICIES, "none")
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class GraphSettings:
 
 @dataclass(frozen=True)
 class PlacementSettings:
-    policy: str = one_of("best-effort", POLICIES)
+    policy: str = one_of("prefer", POLICIES)
     large_gpus: int = integer(4, 2, 1 << 20)
     keep_nodes: int = integer(0, 0, 1 << 20)
 
@@ -76,6 +73,11 @@ class Settings:
     def shares(self) -> dict[str, int]:
         return {name: pool.shares for name, pool in self.pools.items() if pool.shares > 1}
 
+    def policy_for(self, queue: str | None, inherited: str | None = None) -> str:
+        """The policy of a job that names none. An allocation has `inherited` its own job's."""
+        own = self.queues.get(queue or "")
+        return (own and own.policy) or inherited or self.placement.policy
+
     def with_graph(self, domain: str | None, lanes: str | None) -> Settings:
         """These settings, with a command's choices in place of the site's."""
         chosen = {"domain": domain or self.graph.domain, "lanes": lanes or self.graph.lanes}
@@ -100,6 +102,10 @@ def load_settings(path: StrPath | None = None) -> Settings:
     if path is None:
         return Settings()
     text = read_text(path, may_be_empty=True)
+    return parse_settings(text, os.fspath(path))
+
+
+def parse_settings(text: str, name: str) -> Settings:
     try:
         document = parse_toml(text)
         version = document.pop("version", VERSION)
@@ -109,20 +115,7 @@ def load_settings(path: StrPath | None = None) -> Settings:
             )
         return build(Settings, document)
     except InputError as error:
-        raise InputError(f"{os.fspath(path)}: {error}") from None
-
-
-def salvaged_settings() -> Settings:
-    """For a site's file with an error: the defaults, and any reservation that it may hold."""
-    try:
-        text = read_text(find_settings() or os.devnull, may_be_empty=True, codepage="latin-1")
-    except InputError:
-        return Settings()
-    # A pool's settings are what follows its name, however the tables are written.
-    _, *parts = re.split(rf"\b((?:{_VENDOR})-[a-z0-9-]+)", re.sub(r"#.*", "", text.lower()))
-    reserves = re.compile(r"reserv(?!ed\W+false)").search
-    names = (name for name, keys in zip(parts[::2], parts[1::2]) if reserves(keys))
-    return Settings(pools=dict.fromkeys(names, PoolSettings(reserved=True)))
+        raise InputError(f"{name}: {error}") from None
 
 
 def parse_toml(text: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
+from flux_topo.encode.lanes import DOMAIN, is_lane
 from flux_topo.errors import InputError
 from flux_topo.model.node import PciAddress
 from flux_topo.validate.tables import NO_RANK, Shape, Tables
@@ -226,8 +227,8 @@ def _node_problems(part: Part) -> Iterator[tuple[int, str]]:
                 devices.append((i, (address, properties.get("partition"), properties.get("share"))))
     for first, again, (address, *_) in _repeats(devices):
         yield again, f"the address {address} is also that of gpu {shapes[first].id}"
-    # Fluxion visits a vertex once in a match, so a second lane of one type would come up short.
+    # Fluxion visits a vertex once in a match. Lanes are copies, but other parents would come short.
     ways = Counter((shapes[source].type, target) for source, target in set(part.edges))
     for (kind, target), count in sorted(ways.items()):
-        if count > 1:
+        if count > 1 and (kind == DOMAIN or not is_lane(kind)):
             yield target, f"it is under {count} vertices of the type {kind}"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from flux_topo.encode.blueprint import NODE, Blueprint, Vertex, blueprint_of
+from flux_topo.encode.blueprint import NODE, Blueprint, blueprint_of
 from flux_topo.encode.fluxion import LAYOUT_PROPERTY
-from flux_topo.encode.lanes import Layout, layout_of
+from flux_topo.encode.lanes import Layout, Vertex, is_lane, layout_of
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import is_label
@@ -60,7 +60,7 @@ def class_problems(resources: ResourceSet, graph: Graph) -> Iterator[str]:
     digest = graph.root_properties.get(LAYOUT_PROPERTY)
     whole = digest is not None and not graph.is_allocation()
     layout = layout_of(resources) if whole else Layout({})
-    if whole and digest != layout.digest:
+    if whole and not layout.outdated and digest != layout.digest:
         yield (
             f"the graph's {LAYOUT_PROPERTY} is {digest!r:.20}, but its nodes and their labels give"
             f" {layout.digest!r}: run flux-topo encode again"
@@ -127,6 +127,7 @@ def _wrong_lanes(part: Part, blueprint: Blueprint) -> Iterator[tuple[int, str]]:
     edges = {(vertices[source], vertices[target]) for source, target in part.edges}
     for source, target in sorted(expected ^ edges):
         # A site may add vertices of its own, such as memory.
-        if source in position and source.type in types and target.type in LEAVES:
+        ours = target.type in LEAVES or (is_lane(target.type) and target.type in types)
+        if source in position and target in position and source.type in types and ours:
             verb = "lacks the" if (source, target) in expected else "has a wrong"
             yield position[source], f"by the label, it {verb} edge to {target.type} {target.id}"

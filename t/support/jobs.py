@@ -38,9 +38,9 @@ def shares_of(r):
 
 
 def lane_in(jobspec):
-    """The type of the level between the slot and its cores, or None."""
+    """The type of the level between the slot and its cores in the job's first form, or None."""
     vertex = jobspec["resources"][0]
-    while vertex["type"] in ("node", "slot"):
+    while vertex["type"] in ("node", "slot", "xor_slot"):
         vertex = vertex["with"][0]
     return vertex["type"] if "with" in vertex else None
 

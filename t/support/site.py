@@ -105,7 +105,7 @@ class Ran:
 
 
 def lane_of(instance, job):
-    return lane_in(json.loads(instance.flux("job", "info", "--base", job, "jobspec")))
+    return lane_in(json.loads(instance.flux("job", "info", job, "jobspec")))
 
 
 def hold(instance, *options):

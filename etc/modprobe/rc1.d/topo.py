@@ -5,6 +5,7 @@ never do. Any other instance, and a job with neither GPUs nor class labels, impo
 """
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -17,6 +18,7 @@ from flux.modprobe import task
 ETC = os.path.normpath(os.path.join(os.path.realpath(__file__), "..", "..", ".."))
 BOOTSTRAP = os.path.join(ETC, "bootstrap.py")
 FLUXION = "sched-fluxion-resource"
+FEASIBILITY = "sched-fluxion-feasibility"
 TIMEOUT = 30
 IS_A_JOB = ["jobid", "parent-uri"]
 
@@ -26,6 +28,23 @@ def setup(context):
     if context.modprobe.has_task(FLUXION):
         plant.before.append(FLUXION)
         check_order.before.append(FLUXION)
+    if context.modprobe.has_task(FEASIBILITY):
+        module = context.modprobe.get_task(FEASIBILITY)
+        module.run = functools.partial(load_feasibility, module.run)
+
+
+def load_feasibility(load_stock, context):
+    """Where jobs have alternatives, our service takes the place of Fluxion's module."""
+    with contextlib.suppress(Exception):
+        config = ask(context.handle, "config.get")
+        if context.rank == 0 and config[FLUXION]["traverser"] == "flexible":
+            find_package()
+            from flux_topo.instance.configure import SERVICE, wants_service
+
+            if wants_service(config, nested=context.attr_get("jobid") is not None):
+                ask(context.handle, "module.load", name=FEASIBILITY, path=SERVICE, args=[])
+                return
+    load_stock(context)
 
 
 @task("topo-prepare", ranks="0", needs_attrs=IS_A_JOB)

@@ -48,9 +48,8 @@ return function(job)
                 break
             end
         end
-        local stranded = import("view").stranded(view.class, view.cores, view.gpus)
-        if stranded and view.class.lanes ~= "none" then
-            import("alignment")(job, view, stranded)
+        if view.gpus[1] and view.class.lanes ~= "none" and not import("view").in_one_domain(view) then
+            import("alignment")(job, view)
         end
     end
     binding.bind(job, view, found)

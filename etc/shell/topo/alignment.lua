@@ -1,31 +1,96 @@
--- Tell a job that one of its GPUs has none of its cores in its domain.
+-- Tell a job that it is not aligned. flux_topo/explain/landing.py has the same rule.
 
 local import = ...
-local idset = import("idset")
+local idset, request = import("idset"), import("request")
 
--- One line will do for all the nodes of a class.
-local function is_told_by_earlier_node(job, class)
-    local execution = import("job").info().R.execution
-    for _, entry in ipairs(execution.R_lite) do
-        local first = tonumber(entry.rank:match("%d+"))
-        if first < job.rank and idset.has(execution.properties[job.label], first) then
-            local gpus = {}
-            for _, id in ipairs(idset.parse(entry.children.gpu or "")) do
-                gpus[#gpus + 1] = class.gpu_by_id[id]
+-- Domains that are equally near to all of their GPUs count as one place: the first of them.
+local function places_of(class)
+    local reach_of, place = {}, {}
+    for _, gpu in ipairs(class.gpus) do
+        local reach, near = {}, {}
+        for _, numa in ipairs(gpu.numa) do
+            near[numa] = true
+        end
+        for i, domain in ipairs(class.domains) do
+            local is_near = #gpu.numa == 0
+            for _, numa in ipairs(#gpu.numa > 1 and domain.numa or {}) do
+                is_near = is_near or near[numa]
             end
-            if import("view").stranded(class, idset.parse(entry.children.core or ""), gpus) then
+            reach[#reach + 1] = (is_near or i == gpu.domain) and i or nil
+        end
+        local name = table.concat(reach, " ")
+        for _, i in ipairs(reach) do
+            reach_of[i] = (reach_of[i] == nil or reach_of[i] == name) and name
+        end
+    end
+    for i = 1, #class.domains do
+        place[i] = tonumber((reach_of[i] or ""):match("%d+")) or i
+        for other in (reach_of[i] or ""):gmatch("%d+") do
+            place[i] = reach_of[tonumber(other)] and place[i] or i
+        end
+    end
+    return place
+end
+
+local function count(counts, key)
+    counts[key or 0] = (counts[key or 0] or 0) + 1
+end
+
+-- What is wrong with a node's `cores` and GPU `ids`, or nil.
+local function fault_of(class, cores, ids)
+    local place, size, room, held, gpus = places_of(class), {}, {}, {}, {}
+    for _, domain in pairs(class.domain_of) do
+        count(size, place[domain])
+    end
+    for _, gpu in pairs(class.gpu_by_id) do
+        count(room, place[gpu.domain])
+    end
+    for _, core in ipairs(cores) do
+        count(held, place[class.domain_of[core]])
+    end
+    for _, id in ipairs(ids) do
+        local gpu = class.gpu_by_id[id]
+        if gpu and not held[place[gpu.domain]] then
+            return ("none of its cores is beside GPU %d (%s)"):format(id, gpu.name)
+        elseif gpu then
+            count(gpus, place[gpu.domain])
+        end
+    end
+    local c, g, fits_one_place = request.cores, request.gpus or 1, false
+    for i, there in pairs(room) do
+        fits_one_place = fits_one_place or there >= g and (size[i] or 0) >= c
+    end
+    for i, own in pairs(gpus) do
+        if fits_one_place and (own % g ~= 0 or held[i] ~= own / g * c) then
+            return "a slot lies in more than one domain"
+        elseif not fits_one_place and held[i] < math.min(math.floor(c / g) * own, size[i]) then
+            return "a GPU has less than its share of the cores beside it"
+        end
+    end
+end
+
+-- One line will do for the whole job.
+local function is_told_by_earlier_node(job)
+    local execution = import("job").info().R.execution
+    for name, ranks in pairs(execution.properties) do
+        local class = name:find("^topo%d+/") and import("label").parse(name)
+        for _, entry in ipairs(class and execution.R_lite or {}) do
+            local is_earlier = false
+            for _, rank in ipairs(idset.parse(entry.rank)) do
+                is_earlier = is_earlier or rank < job.rank and idset.has(ranks, rank)
+            end
+            local cores, gpus = entry.children.core or "", entry.children.gpu or ""
+            if is_earlier and fault_of(class, idset.parse(cores), idset.parse(gpus)) then
                 return true
             end
         end
     end
 end
 
-return function(job, view, gpu)
-    if import("request").exclusive or import("settings").policy() == "none" then
-        return
-    elseif not is_told_by_earlier_node(job, view.class) then
+return function(job, view)
+    local fault = not request.exclusive and fault_of(view.class, view.cores, job.gpus)
+    if fault and import("settings").policy() ~= "none" and not is_told_by_earlier_node(job) then
         import("trouble").say(
-            ("this job is not aligned: none of its cores is beside GPU %d (%s); see flux topo why %s")
-            :format(view.gpu_ids[gpu][1], gpu.name, shell.getenv("FLUX_JOB_ID")))
+            ("this job is not aligned: %s; see flux topo why %s"):format(fault, shell.getenv("FLUX_JOB_ID")))
     end
 end

@@ -1,4 +1,4 @@
--- What the user asked for: `exclusive` nodes, any `gpus`, how many `cores` for each slot, and our
+-- What the user asked for: `exclusive` nodes, how many `cores` and any `gpus` for each slot, and our
 -- options, which are attributes or under `-o topo`.
 
 local import = ...
@@ -24,7 +24,9 @@ local request = {
 local function visit(resources)
     for _, resource in ipairs(resources or {}) do
         request.exclusive = request.exclusive or resource.type == "node" and resource.exclusive
-        request.gpus = request.gpus or resource.type == "gpu"
+        if resource.type == "gpu" then
+            request.gpus = type(resource.count) == "number" and resource.count or 1
+        end
         if resource.type == "core" and type(resource.count) == "number" then
             request.cores = resource.count
         end

@@ -82,9 +82,12 @@ function settings.is_off()
     return (request.verify ~= nil or uncommented:lower():find("off", 1, true)) and settings.verify() == "off"
 end
 
+-- An allocation has the policy of its own job in a broker attribute.
 function settings.policy()
     local named = request.policy or request.queue and site("queues." .. request.queue .. ".policy")
-    return lower(named or site("placement.policy"))
+    local broker = not named and system.broker()
+    local inherited = broker and broker:rpc("attr.get", {name = "test.topo.policy"}, 0)
+    return lower(named or inherited and inherited.value or site("placement.policy"))
 end
 
 return settings

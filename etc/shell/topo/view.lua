@@ -71,17 +71,16 @@ function views.of(job)
     return built, reason
 end
 
--- The first of `gpus` that has none of `cores` in its domain.
-function views.stranded(class, cores, gpus)
-    local has_cores = {}
-    for _, core in ipairs(cores) do
-        has_cores[class.domain_of[core] or 0] = true
+-- Whether all that the job has here lies in one domain.
+function views.in_one_domain(view)
+    local home = view.gpus[1].domain
+    for _, gpu in ipairs(view.gpus) do
+        home = gpu.domain == home and home
     end
-    for _, gpu in ipairs(gpus) do
-        if not has_cores[gpu.domain] then
-            return gpu
-        end
+    for _, core in ipairs(view.cores) do
+        home = view.class.domain_of[core] == home and home
     end
+    return home
 end
 
 -- What the shells of this job will find, should it be an instance.

@@ -1,0 +1,42 @@
+"""``flux topo policy``."""
+
+from __future__ import annotations
+
+import errno
+
+import click
+
+from flux_topo.errors import FluxError, InputError
+from flux_topo.explain.snapshot import NO_REWRITE
+from flux_topo.explain.why import job_listing, parse_jobid
+from flux_topo.instance.broker import Broker, RpcError
+from flux_topo.instance.configure import has_rewrite
+from flux_topo.instance.replan import change_policy
+from flux_topo.instance.service import CHANGE_POLICY
+from flux_topo.instance.view import read_cluster
+from flux_topo.settings import POLICIES, load_settings
+
+
+@click.command()
+@click.argument("jobid")
+@click.argument("policy", type=click.Choice(POLICIES, False), metavar="POLICY")
+def command(jobid: str, policy: str) -> None:
+    """Change the policy of a waiting job. It keeps its place in the queue.
+
+    POLICY is prefer, wait, restricted, single-numa-node or none.
+
+    \b
+    Examples:
+      flux topo policy $(flux job last) prefer
+    """
+    broker, job = Broker(), parse_jobid(jobid)
+    job_listing(broker, job)
+    if not has_rewrite(broker.rpc("config.get")):
+        raise FluxError(f"a policy would do nothing: {NO_REWRITE}")
+    try:
+        broker.rpc(CHANGE_POLICY, {"id": job, "policy": policy}, rank=0)
+    except RpcError as error:
+        if error.errno != errno.ENOSYS:
+            raise InputError(error.reason) from None
+        broker.require_owner("change a policy while flux-topo's service is not loaded")
+        change_policy(broker, job, policy, read_cluster(broker, load_settings()))

@@ -1,0 +1,102 @@
+"""Change jobs that are already in the instance: for another policy, or for another graph."""
+
+from __future__ import annotations
+
+import base64
+import copy
+import errno
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from flux_topo.encode.lanes import is_lane
+from flux_topo.errors import InputError, TopoError
+from flux_topo.instance import jobid
+from flux_topo.instance.broker import Broker, RpcError
+from flux_topo.instance.scheduler import RUN, active_jobs
+from flux_topo.rewrite.cluster import Cluster
+from flux_topo.rewrite.forms import LEAVES
+from flux_topo.rewrite.jobspec import apply_plan, restore_request
+from flux_topo.rewrite.planner import Plan, plan
+from flux_topo.rewrite.request import Request
+
+
+def change_policy(broker: Broker, job: int, policy: str, cluster: Cluster) -> None:
+    """Give a waiting job another policy. It keeps its place in the queue."""
+    if active_jobs(broker).get(job, RUN) >= RUN:
+        raise InputError(f"{jobid.encode(job)} is not waiting")
+    old = broker.current_jobspec(job)
+    new = _as_requested(old)
+    new["attributes"]["system"].setdefault("topo", {})["policy"] = policy
+    request = Request.from_jobspec(new)
+    apply_plan(new, request, plan(request, cluster))
+    _update(broker, job, old, new)
+
+
+def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> None:
+    """Give each the forms that it would get if it were submitted now, unless that is refused."""
+    plans: dict[Request, Plan] = {}
+    for job in (job for job, state in active_jobs(broker).items() if state < RUN):
+        try:
+            old = broker.current_jobspec(job)
+            new = _as_requested(old)
+            request = Request.from_jobspec(new)
+            if request not in plans:
+                plans[request] = plan(request, cluster)
+            apply_plan(new, request, plans[request])
+            _update(broker, job, old, new)
+        except TopoError:  # It has ended, or the reload has named it as at risk.
+            continue
+
+
+def flatten_running_jobs(broker: Broker) -> None:
+    """Take the lanes out of each running job's R, and leave its cores and GPUs as they are.
+
+    Under the rv1 match format, Fluxion kills a job whose R names a vertex that it no longer has.
+    """
+    for job in (job for job, state in active_jobs(broker).items() if state >= RUN):
+        try:
+            document = broker.job_value(job, "R")
+        except RpcError as error:
+            if error.errno == errno.ENOENT:  # It is ending without ever having had resources.
+                continue
+            raise
+        graph = document.get("scheduling", {}).get("graph")
+        if graph and any(is_lane(vertex["metadata"]["type"]) for vertex in graph["nodes"]):
+            document["scheduling"]["graph"] = _without_lanes(graph)
+            value = base64.b64encode(json.dumps(document).encode()).decode()
+            key = ".".join(("job", *(f"{job >> n & 0xFFFF:04x}" for n in (48, 32, 16, 0)), "R"))
+            put = {"key": key, "flags": 0, "dirent": {"ver": 1, "type": "val", "data": value}}
+            broker.rpc("kvs.commit", {"ops": [put], "namespace": "primary", "flags": 0}, rank=0)
+
+
+def _without_lanes(graph: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {v["id"]: v for v in graph["nodes"] if not is_lane(v["metadata"]["type"])}
+    leaves = {i for i, vertex in kept.items() if vertex["metadata"]["type"] in LEAVES}
+    by_path = {vertex["metadata"]["paths"]["containment"]: i for i, vertex in kept.items()}
+    above = kept.keys() - leaves
+    edges = [edge for edge in graph["edges"] if {edge["source"], edge["target"]} <= above]
+    edges += [
+        {"source": by_path[path.rpartition("/")[0]], "target": i}
+        for path, i in by_path.items()
+        if i in leaves
+    ]
+    return {**graph, "nodes": list(kept.values()), "edges": edges}
+
+
+def _as_requested(jobspec: dict[str, Any]) -> dict[str, Any]:
+    requested = copy.deepcopy(jobspec)
+    restore_request(requested)
+    return requested
+
+
+def _update(broker: Broker, job: int, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """`flux update` takes only the keys that a plugin in C allows. The event is the same."""
+    changes = {key: new[key] for key in ("resources", "tasks") if new[key] != old[key]}
+    before, after = (jobspec["attributes"]["system"] for jobspec in (old, new))
+    for key in "topo", "constraints":
+        if after.get(key, {}) != before.get(key, {}):
+            changes[f"attributes.system.{key}"] = after.get(key, {})
+    if changes:
+        event = {"id": job, "name": "jobspec-update", "context": changes}
+        broker.rpc("job-manager.post-event.post", event, rank=0)

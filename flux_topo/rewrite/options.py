@@ -1,0 +1,83 @@
+"""A job's topology options, read from its attributes. One in the wrong place is refused."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from flux_topo.errors import InputError
+from flux_topo.settings import POLICIES
+
+#: What a user may put under attributes.system.topo.
+_OPTIONS = {"policy": str, "gpu": str, "together": bool, "nic": bool, "share": bool}
+#: What the rewrite adds there.
+RESULTS = ("placement", "note", "requested")
+#: What the job shell reads under `-o topo`.
+_SHELL_OPTIONS = ("verify", "nic", "report")
+
+
+def options_in(system: Mapping[str, Any]) -> dict[str, Any]:
+    """The options under `system`, which is a jobspec's attributes.system."""
+    topo = system.get("topo", {})
+    if not isinstance(topo, dict):
+        raise InputError('attributes.system.topo must be an object, as in {"policy": "restricted"}')
+    options: dict[str, Any] = {}
+    for key, value in topo.items():
+        if key in RESULTS:
+            continue
+        if key not in _OPTIONS:
+            raise InputError(f"unknown attribute topo.{key}; {_advice(key, shell=False)}")
+        if _OPTIONS[key] is str and isinstance(value, str):
+            options[key] = value.strip().lower()
+        elif _OPTIONS[key] is bool and value in (True, False):
+            options[key] = bool(value)
+        else:
+            expected = "text" if _OPTIONS[key] is str else "true or false"
+            raise InputError(f"topo.{key} is {value!r}; expected {expected}")
+    if options.get("policy", POLICIES[0]) not in POLICIES:
+        raise InputError(f"unknown policy {topo['policy']!r}; there are {', '.join(POLICIES)}")
+    return options
+
+
+def shell_options(system: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Flux runs a job whose `shell` or `shell.options` is null or a list, as if it had none."""
+    shell = system.get("shell")
+    options = shell.get("options") if isinstance(shell, dict) else None
+    return options if isinstance(options, dict) else {}
+
+
+def refuse_misplaced(system: Mapping[str, Any]) -> None:
+    """Raise InputError for an option that is meant for us, and that nothing would read."""
+    options = shell_options(system)
+    for key in options["topo"] if isinstance(options.get("topo"), dict) else ():
+        if key not in _SHELL_OPTIONS:
+            raise InputError(f"there is no -o topo.{key}; {_advice(key, shell=True)}")
+    for flag, table in ("-o ", options), ("attribute ", system):
+        for key, value in table.items():
+            if meant := _meant(key, value):
+                name = f"{key}.{meant}" if isinstance(value, dict) else key
+                raise InputError(f"there is no {flag}{name}; {_advice(meant, shell=flag == '-o ')}")
+
+
+def _meant(key: str, value: Any) -> str | None:
+    """The option of ours that a key such as topo-policy or tpoo.policy stands for."""
+    if key == "topo" or not 3 <= len(key) <= len("topo-together"):
+        return None
+    name, lower = key.lower()[5:], key.lower()
+    if not re.match("topo[-_]", lower):
+        close = isinstance(value, dict) and len(value) == 1 and len(key) <= 5
+        if not close or difflib.SequenceMatcher(None, lower, "topo").ratio() < 0.75:
+            return None
+        [name] = value
+    return name if name in _OPTIONS or name in _SHELL_OPTIONS else None
+
+
+def _advice(key: str, *, shell: bool) -> str:
+    submit = {name: f"--topo-{name}" for name in _OPTIONS}
+    in_shell = {name: f"-o topo.{name}" for name in _SHELL_OPTIONS}
+    spellings = submit | in_shell if shell else in_shell | submit
+    if close := difflib.get_close_matches(key.lower(), spellings, 1):
+        return f"use {spellings[close[0]]}"
+    return f"there are {', '.join((in_shell if shell else submit).values())}"
