@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import json
 import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any, Union
 
 from flux_topo.errors import InputError, TopoError
@@ -23,17 +22,7 @@ MAX_SMALL_FILE = 64 * MIB
 MAX_LARGE_FILE = 4096 * MIB
 
 _PIECE = 4 * MIB
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[0-9]+")
-# At most a part of a number or of a word such as null. A crash may leave zeros after it.
-_LAST_WORD = re.compile(r"[-+.0-9a-zE]{0,8}[\s\0]*")
 
 
 def display_name(path: StrPath) -> str:
@@ -49,7 +38,7 @@ def read_text(
     may_be_empty: bool = False,
     codepage: str | None = None,
 ) -> str:
-    """The text of `path` ("-" is standard input), through gzip, any BOM and CRLF.
+    """Read `path` ("-" is standard input): UTF-8 or UTF-16, perhaps with gzip, a BOM or CRLF.
 
     `codepage` reads a file that is not UTF-8, as a spreadsheet's plain CSV is not.
     """
@@ -68,34 +57,39 @@ def read_text(
         raise InputError(f"{name}: {error.strerror}") from None
     if data.startswith(b"\x1f\x8b"):
         data = _gunzip(data, name, limit)
-    text = _decode(data, name, codepage)
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        if not codepage:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise InputError(
+                f"{name}: not {error.encoding} text at line {line}; save the file as UTF-8"
+            ) from None
+        text = data.decode(codepage, "replace")
     if not may_be_empty and (not text or text.isspace()):
         raise InputError(f"{name}: the file is empty")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def parse_json(text: str, name: str) -> Any:
-    """Parse JSON that came from `name`."""
-    with json_errors(name):
-        return json.loads(text)
-
-
-@contextlib.contextmanager
-def json_errors(name: str) -> Iterator[None]:
-    """Turn what a JSON parser raises into one line about `name`."""
+def parse_json(
+    text: str, name: str, object_hook: Callable[[dict[str, Any]], Any] | None = None
+) -> Any:
+    """Parse JSON that came from `name`. An error quotes the text at which the parser stopped."""
     try:
-        yield
+        return json.loads(text, object_hook=object_hook)
     except json.JSONDecodeError as error:
-        raise InputError(f"{name}: {_json_fault(error)}") from None
+        rest = text[error.pos : error.pos + 30]
+        found = repr(rest) if rest else "the end of the file"
+        raise InputError(f"{name}: not valid JSON: {error}; found {found}") from None
     except RecursionError:
         raise InputError(f"{name}: the JSON is nested too deeply") from None
-    except ValueError:
-        raise InputError(f"{name}: a number in the JSON has thousands of digits") from None
+    except ValueError as error:
+        raise InputError(f"{name}: not valid JSON: {error}") from None
 
 
-def read_json(path: StrPath, limit: int = MAX_SMALL_FILE) -> Any:
-    """The JSON value in `path`."""
-    return parse_json(read_text(path, limit), display_name(path))
+def read_json(path: StrPath) -> Any:
+    """Read the JSON value in `path`."""
+    return parse_json(read_text(path), display_name(path))
 
 
 @contextlib.contextmanager
@@ -145,24 +139,6 @@ def _replacement(target: str, old: os.stat_result | None) -> Iterator[IO[str]]:
         raise
 
 
-def _json_fault(error: json.JSONDecodeError) -> str:
-    text, at = error.doc, error.pos
-    if error.msg == "Extra data":
-        return f"other text follows the JSON at line {error.lineno}: {_first_words(text, at)}"
-    # A banner may begin as a list does: "[login1] Welcome".
-    if at < 80 and text[:at].strip() in ("", "[") and text[at:80].strip():
-        found = "XML" if text.startswith("<", at) else _first_words(text, 0)
-        return f"expected JSON, found {found}"
-    if _LAST_WORD.fullmatch(text, at) or error.msg.startswith("Unterminated"):
-        return f"the JSON is truncated at line {error.lineno}"
-    cause = error.msg.removesuffix(" at")
-    return f"not valid JSON at line {error.lineno}, column {error.colno}: {cause}"
-
-
-def _first_words(text: str, at: int) -> str:
-    return repr(text[at : at + 120].lstrip().partition("\n")[0][:40])
-
-
 def _check_size(size: int, name: str, limit: int) -> None:
     if size > limit:
         raise InputError(f"{name}: larger than the limit of {limit // MIB} MiB")
@@ -188,15 +164,3 @@ def _gunzip(data: bytes, name: str, limit: int) -> bytes:
         return _read_at_most(gzip.GzipFile(fileobj=io.BytesIO(data)), name, limit)
     except (OSError, EOFError, zlib.error):
         raise InputError(f"{name}: the gzip data is truncated or damaged") from None
-
-
-def _decode(data: bytes, name: str, codepage: str | None) -> str:
-    encoding = next((known for mark, known in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and data[:4].count(0) == 2:  # UTF-16 without a mark
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if codepage and encoding == "utf-8" and 0 not in data:
-            return data.decode(codepage, "replace")
-        raise InputError(f"{name}: not {error.encoding} text (byte {error.start})") from None

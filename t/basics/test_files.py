@@ -10,7 +10,7 @@ from support.commands import refusal
 from support.machines import SAMPLE
 
 from flux_topo.errors import InputError
-from flux_topo.files import MIB, atomic_output, read_json, read_text
+from flux_topo.files import MIB, atomic_output, parse_json, read_text
 
 TEXT = '{"name":\n"café"}\n'
 
@@ -35,17 +35,18 @@ def test_saved_forms_read_like_the_clean_one(tmp_path, data):
     ("data", "words"),
     [
         (b" \n", "empty"),
-        (b'{"a": [1, ', "truncated"),
-        (b'{"a": "b', "truncated"),
-        (b'{"a": nu', "truncated"),
-        (b'{"a": 1.', "truncated"),
-        (b'{"a": 1' + bytes(512), "truncated"),
-        (b"[n0] Welcome\n{}", "expected JSON, found '.n0. Welcome'"),
-        (b"{}\nConnection to n0 closed.\n", "follows the JSON at line 2: 'Connection to n0"),
-        (b"{'a': 1}", "line 1, column 2"),
-        (b"<topology/>", "found XML"),
+        (b'{"a": [1, ', "line 1 column 11 .*found the end of the file"),
+        (b'{"a": "b', "Unterminated string"),
+        (b'{"a": nu', "line 1 column 7 .*found 'nu'"),
+        (b'{"a": 1.', "line 1 column 8 .*found '.'"),
+        (b'{"a": 1' + bytes(512), r"line 1 column 8 .*found '\\x00"),
+        (b"[n0] Welcome\n{}", "not valid JSON: .*found 'n0. Welcome"),
+        (b"{}\nConnection to n0 closed.\n", "Extra data: line 2 .*found 'Connection to n0"),
+        (b"{'a': 1}", "line 1 column 2"),
+        (b"<topology/>", "not valid JSON: .*found '<topology/>'"),
         (b"[" * 500_000, "nested too deeply"),
         (b"\x89PNG\r\n", "not utf-8 text"),
+        (TEXT.encode("cp1252"), "not utf-8 text at line 2; save the file as UTF-8"),
         (gzip.compress(b"{}" * 999, mtime=0)[:-9], "gzip data is truncated"),
         (gzip.compress(b" " * 9 * MIB, mtime=0), "limit of 1 MiB"),
     ],
@@ -54,7 +55,7 @@ def test_saved_forms_read_like_the_clean_one(tmp_path, data):
 def test_bad_files_are_named_with_the_cause(tmp_path, data, words):
     (tmp_path / "file").write_bytes(data)
     with pytest.raises(InputError, match=f"file: .*{words}"):
-        read_json(tmp_path / "file", MIB)
+        parse_json(read_text(tmp_path / "file", MIB), "file")
 
 
 def test_a_spreadsheets_code_page_is_read_on_request(tmp_path):

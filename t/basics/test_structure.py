@@ -45,7 +45,7 @@ def test_imports_follow_the_flow():
 @pytest.mark.parametrize(
     ("module", "heavy"),
     [
-        ("flux_topo.instance.ingest", "click networkx jsonschema yaml cffi _cffi_backend"),
+        ("flux_topo.instance.ingest", "click networkx jsonschema msgspec yaml cffi _cffi_backend"),
         ("flux_topo.rewrite.planner", "click networkx jsonschema flux cffi _cffi_backend"),
         ("flux_topo.encode.writer", "click networkx jsonschema flux cffi _cffi_backend"),
         ("flux_topo.cli.commands", "networkx jsonschema flux_topo.model"),

@@ -67,7 +67,7 @@ BROKEN = {
     "newer record": ('{"kind": "flux-topo-node", "version": 2}', "version 2"),
     "record under a banner": (
         'Welcome\n{"kind": "flux-topo-node"}',
-        "expected JSON, found 'Welcome'",
+        "found 'Welcome",
     ),
     "two": (TEXT + TEXT, "more than one topology"),
     "no objects": ("<topology></topology>", "has no objects"),

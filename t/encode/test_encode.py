@@ -198,7 +198,7 @@ def test_an_r_of_other_hardware_is_refused_and_left_whole(tmp_path):
         (["--hosts", "a,b,a"], "a more than once"),
         (["--hosts", ""], "no host"),
         (["--hosts", "n[0-99999999]"], "limit"),
-        (["--amend", SAMPLE], "found XML"),
+        (["--amend", SAMPLE], "found '<?xml"),
         (["--inventory", "."], "not both"),
         (["--lanes", "none", "--graph-only"], "nothing to write"),
         (["-o", "/no/such/folder/R"], "cannot write /no/such/folder/R"),

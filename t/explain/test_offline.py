@@ -72,7 +72,7 @@ def test_r_as_people_save_it(r_file, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (("fit", "--resources", SAMPLE), "expected JSON, found XML"),
+        (("fit", "--resources", SAMPLE), "found '<?xml"),
         (("fit", "--resources", "absent.json"), "No such file"),
         (("fit", "-x"), "needs a node count"),
         (("fit", "-N3", "-n2"), "more nodes than the tasks"),

@@ -90,7 +90,7 @@ def test_rows_without_ids_are_all_different_jobs(saved):
         ("id,result\n1,FAILED\n", "columns nodelist and result"),
         ('{"version": 1, "execution": {}}', "line 1: not a job"),
         ('{"id": 1, "host_list_typo": "n1", "result": "FAILED"}', "no job in it has a nodelist"),
-        (LINES[:-20], "line 6: the JSON is truncated"),
+        (LINES[:-20], "line 6: not valid JSON: Unterminated string"),
         ("[" * 100_000, "nested too deeply"),
         (CSV[:-20], "line 6: expected 6 fields, found 1"),
         (CSV[:62], "line 2: bad CSV"),

@@ -108,7 +108,7 @@ def test_two_partition_modes_of_one_machine():
 
 def test_trouble_exits_with_2(tmp_path):
     (tmp_path / "cut").write_text('{"version": 1, "execution": {')
-    assert "truncated" in refusal("diff", tmp_path / "cut", NVIDIA)
+    assert "found the end of the file" in refusal("diff", tmp_path / "cut", NVIDIA)
     assert "No such file" in topo("diff", NVIDIA, tmp_path / "absent", status=2).stderr
 
 

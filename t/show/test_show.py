@@ -118,7 +118,7 @@ def test_the_table_has_a_row_for_each_thing():
     [
         ('{"graph": {}}', "a graph without its R"),
         ("[1]", "not a node record"),
-        ('Welcome\n{"execution": {"R_lite": []}}', "expected JSON, found 'Welcome'"),
+        ('Welcome\n{"execution": {"R_lite": []}}', "found 'Welcome"),
     ],
 )
 def test_other_files_are_refused(text, cause):

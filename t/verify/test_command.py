@@ -56,7 +56,7 @@ def test_the_inventory_shows_a_swapped_card(tmp_path, offline):
 def test_bad_use_is_refused(tmp_path, offline):
     assert "--drain" in refusal("verify", "--drain", "--resources", tmp_path / "R")
     assert "at most 128" in refusal("sandbox", "--exec", "--nodes", 129, "--xml", SAMPLE, "true")
-    assert "found XML" in refusal("verify", "--resources", SAMPLE)
+    assert "found '<?xml" in refusal("verify", "--resources", SAMPLE)
 
 
 @pytest.mark.flux
