@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from flux_topo.discover import backends, clib, isolate
-from flux_topo.discover.clib import ffi
+from flux_topo.discover import backends, isolate
+from flux_topo.discover.hwloc_ffi import ffi
 from flux_topo.discover.products import BASE_CLASSES
 from flux_topo.discover.topology import Device, Memory, Topology, cpu_mask
 from flux_topo.errors import InputError, TopoError
@@ -19,59 +19,7 @@ from flux_topo.model.node import Core, PciAddress
 MAX_CPUS = 1 << 16
 
 _SONAME = "libhwloc.so.15"
-_PROTOTYPES = {
-    "hwloc_get_api_version": "unsigned(*)(void)",
-    "hwloc_topology_init": "int(*)(void **)",
-    "hwloc_topology_set_io_types_filter": "int(*)(void *, int)",
-    "hwloc_topology_set_xmlbuffer": "int(*)(void *, char *, int)",
-    "hwloc_topology_load": "int(*)(void *)",
-    "hwloc_get_type_depth": "int(*)(void *, int)",
-    "hwloc_get_obj_by_depth": "void *(*)(void *, int, unsigned)",
-    "hwloc_obj_attr_snprintf": "int(*)(char *, size_t, void *, char *, int)",
-    "hwloc_bitmap_list_asprintf": "int(*)(char **, void *)",
-    "hwloc_distances_get_by_depth": "int(*)(void *, int, unsigned *, void **, long, long)",
-}
-# The structs and numbers of hwloc.h that stay the same through 2.x.
-_OBJECT = clib.struct_pointer(
-    "hwloc_obj",
-    [
-        ("int", "type"),
-        ("char *", "subtype"),
-        ("unsigned", "os_index"),
-        ("char *", "name"),
-        ("uint64_t", "total_memory"),
-        ("int *", "attr"),
-        ("int", "depth"),
-        ("unsigned", "logical_index"),
-        ("self", "next_cousin"),
-        ("self", "prev_cousin"),
-        ("self", "parent"),
-        ("unsigned", "sibling_rank"),
-        ("self", "next_sibling"),
-        ("self", "prev_sibling"),
-        ("unsigned", "arity"),
-        ("void *", "children"),
-        ("self", "first_child"),
-        ("self", "last_child"),
-        ("int", "symmetric_subtree"),
-        ("unsigned", "memory_arity"),
-        ("self", "memory_first_child"),
-        ("unsigned", "io_arity"),
-        ("self", "io_first_child"),
-        ("unsigned", "misc_arity"),
-        ("self", "misc_first_child"),
-        ("void *", "cpuset"),
-        ("void *", "complete_cpuset"),
-        ("void *", "nodeset"),
-        ("void *", "complete_nodeset"),
-        ("char **", "infos"),
-        ("unsigned", "infos_count"),
-    ],
-)
-_DISTANCES = clib.struct_pointer(
-    "hwloc_distances_s",
-    [("unsigned", "nbobjs"), ("void **", "objs"), ("long", "kind"), ("uint64_t *", "values")],
-)
+# The numbers of hwloc.h that stay the same through 2.x.
 _MACHINE, _PACKAGE, _CORE, _L3, _NUMA_NODE, _PCI_DEVICE, _OS_DEVICE = 0, 1, 2, 6, 13, 15, 16
 _KEEP_ALL = 0
 _MEANS_LATENCY = 4
@@ -115,13 +63,14 @@ def _reason(failure: isolate.Failed) -> str:
 @cache
 def _library(path: str) -> Any:
     try:
-        library = clib.bind(path, _PROTOTYPES)
-    except OSError:
+        library = ffi.dlopen(path)
+        major = library.hwloc_get_api_version() >> 16
+    except (OSError, ffi.error):
         raise TopoError(
             f"cannot load {path} as libhwloc 2.x: install libhwloc15 (Debian) or hwloc-libs (RHEL),"
             " or name the library in FLUX_TOPO_LIBHWLOC"
         ) from None
-    if (major := library.hwloc_get_api_version() >> 16) != 2:
+    if major != 2:
         raise TopoError(f"{path} is libhwloc {major}.x, and flux-topo needs 2.x")
     return library
 
@@ -180,7 +129,7 @@ class _Walk:
                 node.os_index,
                 self._cpus(node),
                 node.total_memory,
-                clib.text(node.subtype),
+                _text(node.subtype),
                 distances.get(node.os_index, {}),
             )
             for node in self._objects(_NUMA_NODE)
@@ -189,7 +138,7 @@ class _Walk:
 
     def _objects(self, kind: int) -> Iterator[Any]:
         depth = self._library.hwloc_get_type_depth(self._topology, kind)
-        found = ffi.cast(_OBJECT, self._library.hwloc_get_obj_by_depth(self._topology, depth, 0))
+        found = self._library.hwloc_get_obj_by_depth(self._topology, depth, 0)
         while found:
             yield found
             found = found.next_cousin
@@ -197,7 +146,7 @@ class _Walk:
     def _ids(self, bitmap: Any) -> idset.Ids:
         printed = ffi.new("char **")
         self._library.hwloc_bitmap_list_asprintf(printed, bitmap)
-        text = clib.text(printed[0])
+        text = _text(printed[0])
         # A set without an end is printed as "8-".
         if text and int(re.split("[,-]", text)[-1] or MAX_CPUS) >= MAX_CPUS:
             raise isolate.Failed(f"found more than the limit of {MAX_CPUS} CPUs")
@@ -215,9 +164,9 @@ class _Walk:
         printed = ffi.new("char[256]")
         for device in self._objects(_PCI_DEVICE):
             self._library.hwloc_obj_attr_snprintf(printed, len(printed), device, b" ", 1)
-            match = _PCI_ATTRIBUTES.search(clib.text(printed))
+            match = _PCI_ATTRIBUTES.search(_text(printed))
             if not match:
-                raise isolate.Failed(f"lists a PCI device as {clib.text(printed)!r}")
+                raise isolate.Failed(f"lists a PCI device as {_text(printed)!r}")
             vendor_id, device_id, pci_class = (int(digits, 16) for digits in match.groups()[1:])
             if pci_class >> 8 in BASE_CLASSES:
                 facts = pci_class, vendor_id, device_id, self._cpus(device)
@@ -225,19 +174,24 @@ class _Walk:
                 yield match[1], facts, model, list(_os_devices(device))
 
     def _distances(self) -> dict[int, dict[int, int]]:
-        count, found = ffi.new("unsigned *", 1), ffi.new("void **")
+        count, found = ffi.new("unsigned *", 1), ffi.new("struct hwloc_distances_s **")
         depth = self._library.hwloc_get_type_depth(self._topology, _NUMA_NODE)
         self._library.hwloc_distances_get_by_depth(
             self._topology, depth, count, found, _MEANS_LATENCY, 0
         )
         if not found[0]:
             return {}
-        matrix = ffi.cast(_DISTANCES, found[0])
-        nodes = [ffi.cast(_OBJECT, matrix.objs[i]).os_index for i in range(matrix.nbobjs)]
+        matrix = found[0]
+        nodes = [matrix.objs[i].os_index for i in range(matrix.nbobjs)]
         return {
             source: {target: matrix.values[i * len(nodes) + j] for j, target in enumerate(nodes)}
             for i, source in enumerate(nodes)
         }
+
+
+def _text(pointer: Any) -> str:
+    """Decode a C string. NULL gives ""."""
+    return str(ffi.string(pointer).decode(errors="replace")) if pointer else ""
 
 
 def _above(below: Any, kind: int) -> int | None:
@@ -247,7 +201,7 @@ def _above(below: Any, kind: int) -> int | None:
 
 
 def _infos(owner: Any) -> dict[str, str]:
-    strings = [clib.text(owner.infos[i]) for i in range(2 * owner.infos_count)]
+    strings = [_text(owner.infos[i]) for i in range(2 * owner.infos_count)]
     return dict(zip(strings[::2], strings[1::2]))
 
 
@@ -255,6 +209,6 @@ def _os_devices(parent: Any) -> Iterator[tuple[str, int, dict[str, str]]]:
     child = parent.io_first_child
     while child:
         if child.type == _OS_DEVICE:
-            yield clib.text(child.name), child.attr[0], _infos(child)
+            yield _text(child.name), child.attr[0], _infos(child)
             yield from _os_devices(child)
         child = child.next_sibling

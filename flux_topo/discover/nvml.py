@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from flux_topo.discover import clib, isolate
-from flux_topo.discover.clib import ffi
+from flux_topo.discover import isolate
 from flux_topo.model.node import PciAddress
 
-_PROTOTYPES = {
-    "nvmlInit_v2": "int(*)(void)",
-    "nvmlDeviceGetHandleByPciBusId_v2": "int(*)(char *, void **)",
-    "nvmlDeviceGetMaxMigDeviceCount": "int(*)(void *, unsigned *)",
-    "nvmlDeviceGetMigDeviceHandleByIndex": "int(*)(void *, unsigned, void **)",
-    "nvmlDeviceGetGpuInstanceId": "int(*)(void *, unsigned *)",
-    "nvmlDeviceGetComputeInstanceId": "int(*)(void *, unsigned *)",
-    "nvmlDeviceGetName": "int(*)(void *, char *, unsigned)",
-    "nvmlDeviceGetUUID": "int(*)(void *, char *, unsigned)",
-}
+_DECLARATIONS = """
+    int nvmlInit_v2(void);
+    int nvmlDeviceGetHandleByPciBusId_v2(const char *, void **);
+    int nvmlDeviceGetMaxMigDeviceCount(void *, unsigned *);
+    int nvmlDeviceGetMigDeviceHandleByIndex(void *, unsigned, void **);
+    int nvmlDeviceGetGpuInstanceId(void *, unsigned *);
+    int nvmlDeviceGetComputeInstanceId(void *, unsigned *);
+    int nvmlDeviceGetName(void *, char *, unsigned);
+    int nvmlDeviceGetUUID(void *, char *, unsigned);
+"""
 
 _Instances = dict[tuple[int, int], tuple[str, str]]
 
@@ -32,7 +31,11 @@ def mig_devices(pci: PciAddress) -> _Instances:
 
 
 def _ask(pci: PciAddress) -> _Instances:
-    nvml: Any = clib.bind("libnvidia-ml.so.1", _PROTOTYPES)
+    import cffi
+
+    ffi: Any = cffi.FFI()
+    nvml = ffi.dlopen("libnvidia-ml.so.1")
+    ffi.cdef(_DECLARATIONS)
     gpu, mig = ffi.new("void **"), ffi.new("void **")
     count, gi, ci = (ffi.new("unsigned *") for _ in range(3))
     name, uuid = ffi.new("char[96]"), ffi.new("char[96]")
@@ -52,5 +55,5 @@ def _ask(pci: PciAddress) -> _Instances:
             or nvml.nvmlDeviceGetName(mig[0], name, len(name))
             or nvml.nvmlDeviceGetUUID(mig[0], uuid, len(uuid))
         ):
-            found[gi[0], ci[0]] = clib.text(name), clib.text(uuid)
+            found[gi[0], ci[0]] = ffi.string(name).decode(), ffi.string(uuid).decode()
     return found

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import re
+import runpy
 import sys
 
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from support.commands import refusal, run, topo
 from support.machines import FIXTURES, SAMPLE
 
-from flux_topo.discover import discover_xml_text, isolate, read_node
+from flux_topo.discover import discover_xml_text, hwloc_build, hwloc_ffi, isolate, read_node
 from flux_topo.errors import InputError
 from flux_topo.model.record import record_from_json, record_to_json
 
@@ -116,6 +117,23 @@ def test_hwloc_variables_do_not_replace_the_file():
 def test_a_missing_library_is_named():
     line = refusal("discover", env={"FLUX_TOPO_LIBHWLOC": "/absent/libhwloc.so"})
     assert "cannot load /absent/libhwloc.so" in line
+
+
+def test_another_library_is_not_taken_for_libhwloc():
+    assert "cannot load libm.so.6" in refusal("discover", env={"FLUX_TOPO_LIBHWLOC": "libm.so.6"})
+
+
+def test_the_binding_matches_its_declarations(tmp_path):
+    hwloc_build.builder.emit_python_code(str(tmp_path / "fresh.py"))
+    fresh = runpy.run_path(str(tmp_path / "fresh.py"))["ffi"]
+
+    def described(ffi):
+        library = ffi.dlopen("libhwloc.so.15")
+        functions = {name: ffi.typeof(getattr(library, name)).cname for name in dir(library)}
+        structs = (ffi.typeof(f"struct {name}") for name in ffi.list_types()[1])
+        return functions, [(n, f.type.cname, f.offset) for s in structs for n, f in s.fields]
+
+    assert described(hwloc_ffi.ffi) == described(fresh), "run hwloc_build.py"
 
 
 def test_discovery_imports_nothing_heavy():
