@@ -25,7 +25,7 @@ def parse_in_batches(text: str, name: str, sinks: Mapping[Keys, Sink], size: int
     parents = {keys[:i] for keys in sinks for i in range(len(keys))}
 
     def parse(raw: Raw, keys: Keys) -> Any:
-        opener = memoryview(raw)[:1]
+        opener = bytes(memoryview(raw)[:1])
         if keys in parents and opener == b"{":
             members = decode(raw, type=dict[str, Raw])
             return {key: parse(member, (*keys, key)) for key, member in members.items()}

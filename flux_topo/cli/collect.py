@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from flux_topo.cli.paths import path_argument
 from flux_topo.cli.progress import counter
 from flux_topo.instance.broker import Broker
 from flux_topo.instance.collect import collect
@@ -12,7 +13,7 @@ from flux_topo.model import hostlist
 
 
 @click.command()
-@click.argument("directory", type=click.Path())
+@path_argument("directory")
 @click.option("--hosts", metavar="HOSTLIST", help="Ask only these, and replace their records.")
 @click.option(
     "--timeout",

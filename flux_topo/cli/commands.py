@@ -5,15 +5,15 @@ from __future__ import annotations
 import importlib
 import io
 import os
-import re
 import signal
 import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 
 from flux_topo import __version__
 from flux_topo.errors import TopoError
+from flux_topo.show.words import printable
 
 # Each is `command` in the module of its name, which is imported only when it runs.
 _SECTIONS = {
@@ -47,30 +47,18 @@ _SECTIONS = {
         "suspects": "Rank hosts by how unlikely their job failures are.",
     },
 }
-_COMMANDS = [name for section in _SECTIONS.values() for name in section]
-
-
-class _Path(click.Path):
-    """A shell completes it. Our readers have their own words for a path that they cannot use."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if value == "":  # As from an unset variable. It must not pass for an option left out.
-            self.fail("the path is empty", param, ctx)
-        return value
+_COMMANDS = {name: summary for section in _SECTIONS.values() for name, summary in section.items()}
 
 
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return _COMMANDS
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"{__package__}.{cmd_name}").command
-        for parameter in command.params:
-            shown = parameter.metavar or str(parameter.name).upper()
-            if parameter.type is click.STRING and re.search("FILE|DIR|SOURCE|^R$", shown):
-                parameter.type = _Path()
+        command.short_help = _COMMANDS[cmd_name]
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -79,7 +67,11 @@ class _LazyGroup(click.Group):
                 formatter.write_dl([(name.ljust(9), text) for name, text in section.items()])
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_LazyGroup,
+    short_help="topology-aware GPU scheduling and verification for Flux",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, message="flux-topo %(version)s")
 def group() -> None:
     """Keep each Flux job's cores beside its GPUs, and check that the GPUs are the right ones.
@@ -125,6 +117,5 @@ def run() -> None:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    line = "".join(c if c.isprintable() else "?" for c in " ".join(message.split()))
-    click.echo(f"flux-topo: {line}", err=True)
+    click.echo(printable(f"flux-topo: {' '.join(message.split())}"), err=True)
     sys.exit(status)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import click
 
+from flux_topo.cli.paths import path_argument
 from flux_topo.deploy.risks import Risk, Risks
 from flux_topo.deploy.target import Current, Selection, with_topology
 from flux_topo.encode.diff import Change, Description, differences, read_description
@@ -24,8 +25,8 @@ class _Trouble(click.ClickException):
 
 
 @click.command()
-@click.argument("old", type=click.Path())
-@click.argument("new", type=click.Path())
+@path_argument("old")
+@path_argument("new")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.pass_context
 def command(ctx: click.Context, old: str, new: str, as_json: bool) -> None:

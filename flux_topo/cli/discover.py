@@ -6,6 +6,7 @@ import json
 
 import click
 
+from flux_topo.cli.paths import path_option
 from flux_topo.discover import discover_live, read_node
 from flux_topo.files import atomic_output
 from flux_topo.model.record import record_to_json
@@ -13,9 +14,9 @@ from flux_topo.show.table import record_table
 
 
 @click.command()
-@click.option("--xml", metavar="FILE", help="Read hwloc XML or a node record, not this node.")
+@path_option("--xml", metavar="FILE", help="Read hwloc XML or a node record, not this node.")
 @click.option("--json", "as_json", is_flag=True, help="Print the versioned node record.")
-@click.option("-o", "--output", metavar="FILE", help="Replace FILE atomically [standard output].")
+@path_option("-o", "--output", metavar="FILE", help="Replace FILE atomically [standard output].")
 def command(xml: str | None, as_json: bool, output: str | None) -> None:
     """Print a node's cores, domains, GPUs and NICs.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from flux_topo.cli.paths import path_option
 from flux_topo.cli.progress import counter
 from flux_topo.discover import discover_live, read_node
 from flux_topo.encode.cluster import amended, new_cluster, read_to_amend
@@ -11,6 +12,7 @@ from flux_topo.encode.inventory import read_inventory
 from flux_topo.encode.output import write_resources
 from flux_topo.encode.roster import roster_alike, roster_of
 from flux_topo.errors import InputError
+from flux_topo.files import display_name
 from flux_topo.model import hostlist
 from flux_topo.model.hostlist import Hostlist
 from flux_topo.model.label import LANE_SETS
@@ -18,13 +20,14 @@ from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import load_settings
+from flux_topo.validate.labels import check_encodable
 
 
 @click.command()
-@click.option("--xml", metavar="FILE", help="One hwloc XML file or node record, for all hosts.")
-@click.option("--inventory", metavar="DIR", help="A directory of HOST.json or HOST.xml files.")
+@path_option("--xml", metavar="FILE", help="One hwloc XML file or node record, for all hosts.")
+@path_option("--inventory", metavar="DIR", help="A directory of HOST.json or HOST.xml files.")
 @click.option("--hosts", metavar="HOSTLIST", help="The hosts, in rank order.")
-@click.option("--amend", metavar="R", help="Keep this R's ranks, properties, cores and GPUs.")
+@path_option("--amend", metavar="R", help="Keep this R's ranks, properties, cores and GPUs.")
 @click.option("--domain", type=click.Choice(LEVELS, False), help="What counts as local [numa].")
 @click.option(
     "--lanes",
@@ -32,7 +35,7 @@ from flux_topo.settings import load_settings
     help="full has lanes across domains, lean few, none no graph at all [auto: by size].",
 )
 @click.option("--graph-only", is_flag=True, help="Write the graph alone, for resource.scheduling.")
-@click.option("-o", "--output", metavar="FILE", help="Replace FILE atomically [standard output].")
+@path_option("-o", "--output", metavar="FILE", help="Replace FILE atomically [standard output].")
 def command(
     xml: str | None,
     inventory: str | None,
@@ -109,4 +112,8 @@ def _inventory(directory: str, names: Hostlist | None) -> dict[str, NodeRecord]:
 
 
 def _record(xml: str | None) -> NodeRecord:
-    return read_node(xml) if xml else discover_live()
+    if not xml:
+        return discover_live()
+    record = read_node(xml)
+    check_encodable(record, display_name(xml))
+    return record

@@ -6,6 +6,7 @@ import json
 
 import click
 
+from flux_topo.cli.paths import path_option
 from flux_topo.explain.answer import answer_text
 from flux_topo.explain.fit import fit
 from flux_topo.explain.options import constraints_of, shape_of
@@ -32,7 +33,7 @@ _COUNT = click.IntRange(1)
 @click.option("--topo-together", "together", is_flag=True, help="One domain on each node.")
 @click.option("--topo-nic", "nic", is_flag=True, help="Only domains with a fast NIC.")
 @click.option("--topo-share", "share", is_flag=True, help="A share of a GPU; no isolation.")
-@click.option("--resources", metavar="R", help="Ask of the idle nodes in this R, with no instance.")
+@path_option("--resources", metavar="R", help="Ask of the idle nodes in this R, with no instance.")
 @click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
 @click.pass_context
 def command(

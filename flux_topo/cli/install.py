@@ -9,13 +9,14 @@ from typing import Any
 import click
 
 from flux_topo.cli.manual import shared_files
+from flux_topo.cli.paths import NonEmptyPath
 from flux_topo.deploy.install import Installation, Step, private_folder
 from flux_topo.deploy.places import Places
 
 
 def location_options(function: Callable[..., None]) -> Callable[..., None]:
     """The options that install and uninstall share."""
-    folder: Any = {"type": click.Path(file_okay=False), "callback": _folder, "metavar": "DIR"}
+    folder: Any = {"type": NonEmptyPath(file_okay=False, path_type=Path), "metavar": "DIR"}
     for option in (
         click.option("--dry-run", is_flag=True, help="Only say what would be done."),
         click.option("--root", default="/", help="A staging root [/].", **folder),
@@ -23,12 +24,6 @@ def location_options(function: Callable[..., None]) -> Callable[..., None]:
     ):
         function = option(function)
     return function
-
-
-def _folder(ctx: click.Context, parameter: click.Parameter, name: str | None) -> Path | None:
-    if name == "":  # An unset shell variable would install into the current directory.
-        raise click.BadParameter("it is empty")
-    return None if name is None else Path(name)
 
 
 def places_of(prefix: Path | None) -> Places:

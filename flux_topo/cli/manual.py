@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Iterator
-
 import click
 from click.shell_completion import get_completion_class
+from click_man.core import generate_man_page
 
 from flux_topo import __version__
 from flux_topo.cli.commands import group
@@ -19,15 +17,24 @@ _COMPLETIONS = {
     "zsh": "zsh/site-functions/_flux-topo",
     "fish": "fish/vendor_completions.d/flux-topo.fish",
 }
-_CLOSING = {
-    "ENVIRONMENT": {
-        "FLUX_TOPO_CONFIG": "The settings file, in place of topo.toml in Flux's etc/flux.",
-        "FLUX_TOPO_SYSROOT": "A directory that stands for / when sys, proc and dev are read.",
-        "FLUX_TOPO_HOSTNAME": "Stands for this node's name.",
-        "FLUX_TOPO_LIBHWLOC": "The library to load in place of libhwloc.so.15.",
-    },
-    "FILES": {"etc/flux/topo.toml": "The site's settings. The file documents every key."},
-}
+# roff would turn these into typographic marks, which no shell takes.
+_PLAIN_MARKS = ".nh\n.ad l\n.tr '\\(aq`\\(ga-\\-\n"
+_CLOSING = """\
+.SH ENVIRONMENT
+.IP FLUX_TOPO_CONFIG
+The settings file, in place of topo.toml in Flux's etc/flux.
+.IP FLUX_TOPO_SYSROOT
+A directory that stands for / when sys, proc and dev are read.
+.IP FLUX_TOPO_HOSTNAME
+Stands for this node's name.
+.IP FLUX_TOPO_LIBHWLOC
+The library to load in place of libhwloc.so.15.
+.SH FILES
+.IP etc/flux/topo.toml
+The site's settings. The file documents every key.
+.SH "SEE ALSO"
+flux(1), flux-alloc(1), flux-config-resource(5)
+"""
 
 
 def shared_files() -> dict[str, str]:
@@ -42,53 +49,16 @@ def shared_files() -> dict[str, str]:
 
 
 def man_page() -> str:
-    return "\n".join(_page()) + "\n"
-
-
-def _page() -> Iterator[str]:
-    top = group.make_context("flux-topo", [], resilient_parsing=True)
-    yield f'.TH FLUX\\-TOPO 1 "" "flux\\-topo {__version__}" "Flux Command Reference"'
-    yield from (".nh", ".ad l", ".SH NAME")
-    yield "flux\\-topo \\- topology\\-aware GPU scheduling and verification for Flux"
-    yield ".SH SYNOPSIS"
-    for name in "flux\\-topo", "flux topo":
-        yield from (f"\\fB{name}\\fR \\fICOMMAND\\fR [\\fIOPTIONS\\fR]", ".br")
-    yield ".SH DESCRIPTION"
-    yield from _paragraphs(group.help)
-    yield ".SH COMMANDS"
+    """Join click-man's pages for all the commands into one."""
+    top = click.Context(group, info_name="flux-topo")
+    # Without a date, the page stays the same from one install to the next.
+    title, _, page = str(generate_man_page(top, __version__, date=" ")).partition("\n")
+    page = f"{title}\n{_PLAIN_MARKS}{page}.SH COMMANDS\n"
     for name in group.list_commands(top):
         command = group.get_command(top, name)
         assert command
         context = click.Context(command, top, name)
-        yield f'.SS "{_escape(" ".join((name, *command.collect_usage_pieces(context))))}"'
-        yield from _paragraphs(command.help)
-        options = (p for p in command.params if isinstance(p, click.Option))
-        records = (option.get_help_record(context) for option in options)
-        yield from _terms(dict(filter(None, records)))
-    for title, terms in _CLOSING.items():
-        yield f".SH {title}"
-        yield from _terms(terms)
-    yield from ('.SH "SEE ALSO"', "flux(1), flux\\-alloc(1), flux\\-config\\-resource(5)")
-
-
-def _paragraphs(text: str | None) -> Iterator[str]:
-    for i, paragraph in enumerate(inspect.cleandoc(text or "").split("\n\n")):
-        if i:
-            yield ".PP"
-        first, *rest = paragraph.splitlines()
-        if first.strip() == "\b":  # click's mark for lines that are not to be filled
-            yield from (".nf", *map(_escape, rest), ".fi")
-        else:
-            yield _escape(" ".join(paragraph.split()))
-
-
-def _terms(terms: dict[str, str]) -> Iterator[str]:
-    for term, meaning in terms.items():
-        yield from (".TP", f"\\fB{_escape(term)}\\fR", _escape(meaning))
-
-
-def _escape(text: str) -> str:
-    """roff would turn these into typographic marks, which no shell takes."""
-    marks = {"\\": "\\e", "-": "\\-", "'": "\\(aq", "`": "\\(ga", '"': "\\(dq", "~": "\\(ti"}
-    escaped = "".join(marks.get(c, c if c.isascii() else f"\\[u{ord(c):04X}]") for c in text)
-    return "\\&" + escaped if escaped.startswith(".") else escaped
+        body = generate_man_page(context).partition(".SH DESCRIPTION\n")[2]
+        usage = " ".join(command.collect_usage_pieces(context))
+        page += f'.SS "{name} {usage}"\n' + body.replace(".SH OPTIONS\n", "")
+    return page.replace("\b\n", "") + _CLOSING

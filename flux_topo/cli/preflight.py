@@ -8,6 +8,7 @@ from functools import partial
 
 import click
 
+from flux_topo.cli.paths import path_option
 from flux_topo.discover import read_node
 from flux_topo.discover.identity import node_id
 from flux_topo.errors import InputError
@@ -26,7 +27,7 @@ from flux_topo.settings import Settings, load_settings
 
 
 @click.command("preflight")
-@click.option(
+@path_option(
     "--inventory",
     "record",
     metavar="FILE",

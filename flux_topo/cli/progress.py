@@ -10,15 +10,20 @@ import click
 
 
 @contextlib.contextmanager
-def counter(what: str) -> Iterator[Callable[[int, int], None]]:
-    """Shows ``3 of 8 WHAT``, and wipes it when the block ends."""
+def counter(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function of (done, total) that draws a bar. Nothing is drawn until it is called."""
+    with contextlib.ExitStack() as stack:
+        bar = None
 
-    def show(done: int, total: int) -> None:
-        if sys.stderr.isatty():
-            click.echo(f"\r{done} of {total} {what}", err=True, nl=False)
+        def show(done: int, total: int) -> None:
+            nonlocal bar
+            if not sys.stderr.isatty():
+                return
+            if bar is None or done <= bar.pos:
+                stack.close()
+                bar = stack.enter_context(
+                    click.progressbar(length=total, label=label, show_pos=True, file=sys.stderr)
+                )
+            bar.update(done - bar.pos)
 
-    try:
         yield show
-    finally:
-        if sys.stderr.isatty():
-            click.echo("\r\x1b[K", err=True, nl=False)

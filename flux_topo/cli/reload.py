@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from flux_topo.cli.diff import change_lines
+from flux_topo.cli.paths import path_argument
 from flux_topo.cli.progress import counter
 from flux_topo.deploy.reload import Endangered, reload
 from flux_topo.deploy.risks import Risk
@@ -19,7 +20,7 @@ from flux_topo.settings import load_settings
 
 
 @click.command()
-@click.argument("source", required=False)
+@path_argument("source", required=False)
 @click.option("--hosts", metavar="HOSTLIST", help="Change only these hosts.")
 @click.option("--pool", "pools", multiple=True, metavar="POOL", help="Only hosts with such GPUs.")
 @click.option("--off", is_flag=True, help="Go back to a flat graph. Implies --wait.")

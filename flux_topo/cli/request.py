@@ -7,12 +7,13 @@ from dataclasses import asdict
 
 import click
 
+from flux_topo.cli.paths import path_argument
 from flux_topo.explain.kubernetes import read_request
 from flux_topo.show.words import printable
 
 
 @click.command("request")
-@click.argument("file")
+@path_argument("file")
 @click.option("--part", metavar="NAME", help="Take one workload or replica type of several.")
 @click.option("--json", "as_json", is_flag=True, help="Print the counts as JSON.")
 def command(file: str, part: str | None, as_json: bool) -> None:

@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import click
 
+from flux_topo.cli.paths import path_option
 from flux_topo.deploy.sandbox import run_sandbox
 from flux_topo.discover import discover_xml_text, read_node
 from flux_topo.encode.cluster import new_cluster
 from flux_topo.encode.inventory import read_inventory
-from flux_topo.errors import InputError
 from flux_topo.files import display_name, read_text
 from flux_topo.model.hostlist import MAX_HOSTS
 from flux_topo.model.loading import read_resources
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.settings import load_settings
-from flux_topo.validate.labels import check_labels
+from flux_topo.validate.labels import check_encodable, check_labels
 
 MAX_BROKERS = 128
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--xml", metavar="FILE", help="An hwloc XML file or node record, for every node.")
+@path_option("--xml", metavar="FILE", help="An hwloc XML file or node record, for every node.")
 @click.option(
     "-N", "--nodes", type=click.IntRange(1, MAX_HOSTS), metavar="N", help="How many such nodes [1]."
 )
-@click.option("--inventory", metavar="DIR", help="A mixed cluster: HOST.json or HOST.xml files.")
-@click.option("--resources", metavar="R", help="An R that flux-topo encode wrote.")
+@path_option("--inventory", metavar="DIR", help="A mixed cluster: HOST.json or HOST.xml files.")
+@path_option("--resources", metavar="R", help="An R that flux-topo encode wrote.")
 @click.option("--domain", type=click.Choice(LEVELS, False), help="What counts as local [numa].")
 @click.option("--exec", "real", is_flag=True, help="Run real job shells, one broker for each node.")
 @click.option("--conf", multiple=True, metavar="CONF", help="Flux config, as for flux start.")
@@ -53,7 +53,7 @@ def command(
       flux-topo sandbox --xml node.xml --nodes 4 -- flux resource list
       flux-topo sandbox --exec --xml node.xml -- flux run -g1 -o topo.report true
     """
-    if sum(map(bool, (xml, inventory, resources))) != 1:
+    if [xml, inventory, resources].count(None) != 2:
         raise click.UsageError("give one of --xml, --inventory and --resources")
     if (real or nodes) and not xml:
         raise click.UsageError("--exec and --nodes go with --xml")
@@ -66,8 +66,6 @@ def command(
     if resources:
         cluster = read_resources(resources)
         check_labels(cluster, display_name(resources))
-        if not cluster.hosts:
-            raise InputError(f"{display_name(resources)}: R has no hosts")
     elif inventory:
         cluster = new_cluster(read_inventory(inventory), settings)
     else:
@@ -76,6 +74,7 @@ def command(
             text = read_text(xml)
             machine = discover_xml_text(text, display_name(xml)), text
         record = machine[0] if machine else read_node(xml)
+        check_encodable(record, display_name(xml))
         cluster = new_cluster({f"node{i}": record for i in range(nodes or 1)}, settings)
     options = [f"--conf={entry}" for entry in conf]
     ctx.exit(run_sandbox(cluster, command_line, flux_options=options, machine=machine))

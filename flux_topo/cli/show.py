@@ -7,6 +7,7 @@ import sys
 
 import click
 
+from flux_topo.cli.paths import path_argument, path_option
 from flux_topo.cli.progress import counter
 from flux_topo.discover import discover_live
 from flux_topo.files import atomic_output
@@ -17,9 +18,9 @@ from flux_topo.show.sources import pictures_of_paths
 
 
 @click.command()
-@click.argument("paths", metavar="[FILE|DIR]...", nargs=-1)
-@click.option("--xml", metavar="FILE", multiple=True, help="An hwloc XML file.")
-@click.option("--svg", "image", metavar="FILE", help="Write an SVG image; - is standard output.")
+@path_argument("paths", metavar="[FILE|DIR]...", nargs=-1)
+@path_option("--xml", metavar="FILE", multiple=True, help="An hwloc XML file.")
+@path_option("--svg", "image", metavar="FILE", help="Write an SVG image; - is standard output.")
 @click.option("--domain", type=click.Choice(LEVELS, False), help="What counts as local [numa].")
 def command(
     paths: tuple[str, ...], xml: tuple[str, ...], image: str | None, domain: str | None

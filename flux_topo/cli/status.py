@@ -6,6 +6,7 @@ import json
 
 import click
 
+from flux_topo.cli.paths import path_option
 from flux_topo.explain.prometheus import prometheus_text
 from flux_topo.explain.snapshot import live_snapshot
 from flux_topo.explain.status import status_of
@@ -20,7 +21,7 @@ from flux_topo.settings import load_settings
 @click.option("-a", "--all", "every_node", is_flag=True, help="A row for each node, however many.")
 @click.option("--json", "as_json", is_flag=True, help="Print every pool and node as JSON.")
 @click.option("--prometheus", is_flag=True, help="Print gauges in Prometheus's text format.")
-@click.option("-o", "--output", metavar="FILE", help="Replace FILE atomically [standard output].")
+@path_option("-o", "--output", metavar="FILE", help="Replace FILE atomically [standard output].")
 def command(
     queue: str | None, every_node: bool, as_json: bool, prometheus: bool, output: str | None
 ) -> None:

@@ -8,6 +8,7 @@ from dataclasses import asdict
 
 import click
 
+from flux_topo.cli.paths import path_argument
 from flux_topo.health.history import instance_history, read_history
 from flux_topo.health.suspects import HostScore, rank_hosts
 from flux_topo.instance.broker import Broker
@@ -16,7 +17,7 @@ from flux_topo.show.words import aligned, printable
 
 
 @click.command("suspects")
-@click.argument("files", nargs=-1)
+@path_argument("files", nargs=-1)
 @click.option(
     "--days", type=click.FloatRange(0, min_open=True), metavar="N", help="Only the last N days."
 )

@@ -7,6 +7,7 @@ import sys
 
 import click
 
+from flux_topo.cli.paths import path_argument
 from flux_topo.discover import read_node
 from flux_topo.encode.inventory import inventory_files
 from flux_topo.errors import InputError
@@ -17,7 +18,7 @@ from flux_topo.validate.tables import MAX_PROBLEMS
 
 
 @click.command()
-@click.argument("paths", metavar="FILE|DIR...", nargs=-1, required=True)
+@path_argument("paths", metavar="FILE|DIR...", nargs=-1, required=True)
 @click.pass_context
 def command(ctx: click.Context, paths: tuple[str, ...]) -> None:
     """Check node records, JGF and R.

@@ -6,14 +6,15 @@ import json
 
 import click
 
+from flux_topo.cli.paths import path_option
 from flux_topo.instance import verifying
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "unchecked": 3}
 
 
 @click.command()
-@click.option("--resources", metavar="R", help="Compare with this R, not the running instance's.")
-@click.option("--inventory", metavar="DIR", help="Also compare UUIDs with this host's record.")
+@path_option("--resources", metavar="R", help="Compare with this R, not the running instance's.")
+@path_option("--inventory", metavar="DIR", help="Also compare UUIDs with this host's record.")
 @click.option("--drain", is_flag=True, help="Drain the node if it fails.")
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
 @click.pass_context

@@ -34,8 +34,6 @@ def pictures_of_paths(
 
 
 def _of_r(resources: ResourceSet, name: str, level: str | None) -> list[Picture]:
-    if not resources.hosts:
-        raise InputError(f"{name}: R has no nodes")
     check_labels(resources, name)
     for kind in resources.kinds:
         if (node := kind.node_class) and level not in (None, node.level):

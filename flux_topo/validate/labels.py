@@ -6,11 +6,23 @@ from collections.abc import Iterator
 
 from flux_topo.errors import InputError
 from flux_topo.model import idset
+from flux_topo.model.node import NodeRecord
+from flux_topo.model.nodeclass import classify
 from flux_topo.model.resources import ResourceSet
 
 
+def check_encodable(record: NodeRecord, name: str) -> None:
+    """Raise InputError if no class label can be made for the node that came from `name`."""
+    try:
+        classify(record)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
 def check_labels(resources: ResourceSet, name: str) -> None:
-    """Raise the first problem of the R that came from `name`."""
+    """Raise InputError if the R that came from `name` has no hosts, or has a bad label."""
+    if not resources.hosts:
+        raise InputError(f"{name}: R has no hosts")
     for problem in label_problems(resources, name):
         raise InputError(problem)
 

@@ -2,6 +2,9 @@
 
 import ast
 import json
+import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -65,6 +68,25 @@ def test_every_help_has_examples(name):
 @pytest.mark.parametrize("option", ["--xml", "--inventory", "--amend", "--output"])
 def test_an_unset_variable_is_no_path(option):
     assert "the path is empty" in refusal("encode", option, "")
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["install --root", "install --prefix", "collect", "diff old", "validate", "reload", "suspects"],
+)
+def test_other_commands_refuse_an_empty_path_too(line):
+    assert "the path is empty" in refusal(*line.split(), "")
+
+
+def test_only_a_terminal_shows_progress(tmp_path):
+    for host in "n0", "n1":
+        (tmp_path / f"{host}.xml").symlink_to(SAMPLE)
+    assert topo("show", tmp_path).stderr == ""
+    screen, terminal = os.openpty()
+    with open(screen, "rb", buffering=0) as shown, open(terminal, "wb") as stderr:
+        command = ["flux-topo", "show", tmp_path]
+        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=stderr, check=True)
+        assert re.search(rb"nodes read .* 1/2.*nodes read .* 2/2", shown.read(4096))
 
 
 def test_standard_output_may_be_closed_or_ascii(tmp_path):

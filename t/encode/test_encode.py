@@ -66,7 +66,9 @@ def test_each_capture_has_its_domains_and_addresses(name):
 
 
 def test_a_file_without_cores_is_refused():
-    assert "no cores" in refusal("encode", "--xml", capture("aws-p5-h100-nocores"), "--hosts", "a")
+    xml = capture("aws-p5-h100-nocores")
+    for command in ("encode", "--hosts", "a"), ("sandbox",):
+        assert f"{xml}: the topology has no cores" in refusal(*command, "--xml", xml)
 
 
 def test_hosts_are_ranked_in_order_and_keep_their_stock_paths():
