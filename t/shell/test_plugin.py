@@ -10,8 +10,10 @@ from support.machines import Domain, amd, infiniband, machine_xml, nvidia
 from verify.vectors import BUS, KFD, NVIDIA, at, contain, exclude, node, plug, remove, unplug, write
 
 from flux_topo.discover import discover_xml_text
+from flux_topo.errors import InputError
 from flux_topo.model.label import Label
 from flux_topo.model.nodeclass import classify
+from flux_topo.settings import load_settings
 from flux_topo.verify.devtree import write_device_tree
 
 pytestmark = needs_lua
@@ -204,6 +206,23 @@ class TestMismatch:
         job = damaged([5], settings=site(text))
         assert job.death
         assert "topo.toml: " in job.lines[0]
+
+    @pytest.mark.parametrize(
+        "version", ["= 2", "= 0", "= 1.5", '= "1"', "= false", "= [1]", "= {}", ".major = 1"]
+    )
+    def test_a_version_that_python_rejects_is_not_obeyed(self, damaged, site, version):
+        path = site(f'version {version}\n[shell]\nverify = "off"')
+        with pytest.raises(InputError, match="reads only version = 1"):
+            load_settings(path)
+        job = damaged([5], settings=path)
+        assert job.death
+        assert "topo.toml: this flux-topo reads only version = 1" in job.lines[0]
+
+    @pytest.mark.parametrize("version", ["1", "+1 # ours", "1.0", "0x1"])
+    def test_version_1_is_obeyed(self, damaged, site, version):
+        path = site(f'version = {version}\n[shell]\nverify = "off"')
+        assert load_settings(path).shell.verify == "off"
+        assert damaged([5], settings=path).event["verdict"] == "off"
 
     def test_the_jobs_own_environment_sets_nothing(self, damaged, site, tmp_path):
         node("sample", tmp_path / "healthy")

@@ -4,6 +4,7 @@
 local import = ...
 local request, system = import("request"), import("system")
 
+local VERSION = 1
 local STRICTNESS = {off = 1, warn = 2, fail = 3}
 
 local function say(text)
@@ -35,6 +36,9 @@ local function site(key)
         local reason = "it cannot be read"
         if text then
             values, reason = import("toml").parse(text)
+        end
+        if values and values.version ~= nil and values.version ~= VERSION then
+            values, reason = nil, "this flux-topo reads only version = " .. VERSION
         end
         if not values then
             values = {}

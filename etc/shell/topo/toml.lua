@@ -1,5 +1,6 @@
--- Enough of TOML for the settings file: its strings and booleans, by their dotted keys.
--- flux-topo doctor checks the file in full.
+-- Enough of TOML for the settings file: its strings, booleans and numbers, by their dotted keys.
+-- flux-topo doctor checks the file in full. Flux gives Lua no TOML parser, and starting a program
+-- that has one would delay the job.
 
 local MAX_DEPTH = 16
 
@@ -49,6 +50,7 @@ function toml.parse(source)
             take("^[ \t]+")
             local part = assert(take("^([A-Za-z0-9_-]+)") or quoted())
             prefix = (prefix and prefix .. "." or "") .. toml.fold(part)
+            values[prefix] = values[prefix] or {} -- Stands for a table, a list or a date.
             take("^[ \t]+")
         until not take("^%.")
         return prefix
@@ -69,8 +71,7 @@ function toml.parse(source)
             local scalar = quoted()
             if not scalar then
                 local word = assert(take("^([A-Za-z0-9+-][^,%]}#\n]*)"))
-                -- A number or a date is no string, and no boolean.
-                scalar = word:find("^true%s*$") ~= nil or not word:find("^false%s*$") and {}
+                scalar = word:find("^true%s*$") ~= nil or not word:find("^false%s*$") and (tonumber(word) or {})
             end
             values[name] = scalar
             return
