@@ -26,6 +26,14 @@ os.environ["FLUX_IPADDR_INTERFACE"] = "lo"
 
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="also run the tests marked soak")
+    parser.addoption(
+        "--require-flux", action="store_true", help="fail where tests would skip for lack of Flux"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--require-flux") and not shutil.which("flux"):
+        raise pytest.UsageError("--require-flux: flux is not on PATH, so its tests would skip")
 
 
 def pytest_runtest_setup(item):
