@@ -60,7 +60,7 @@ def read_text(
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        if not codepage:
+        if not codepage or error.encoding != "utf-8":
             line = data.count(b"\n", 0, error.start) + 1
             raise InputError(
                 f"{name}: not {error.encoding} text at line {line}; save the file as UTF-8"
