@@ -71,7 +71,8 @@ function toml.parse(source)
             local scalar = quoted()
             if not scalar then
                 local word = assert(take("^([A-Za-z0-9+-][^,%]}#\n]*)"))
-                scalar = word:find("^true%s*$") ~= nil or not word:find("^false%s*$") and (tonumber(word) or {})
+                scalar = word:find("^true%s*$") ~= nil
+                    or not word:find("^false%s*$") and (tonumber(word) or {})
             end
             values[name] = scalar
             return
