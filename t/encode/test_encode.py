@@ -66,7 +66,9 @@ def test_each_capture_has_its_domains_and_addresses(name):
 
 
 def test_a_file_without_cores_is_refused():
-    assert "no cores" in refusal("encode", "--xml", capture("aws-p5-h100-nocores"), "--hosts", "a")
+    xml = capture("aws-p5-h100-nocores")
+    for command in ("encode", "--hosts", "a"), ("sandbox",):
+        assert f"{xml}: the topology has no cores" in refusal(*command, "--xml", xml)
 
 
 def test_hosts_are_ranked_in_order_and_keep_their_stock_paths():
@@ -198,7 +200,7 @@ def test_an_r_of_other_hardware_is_refused_and_left_whole(tmp_path):
         (["--hosts", "a,b,a"], "a more than once"),
         (["--hosts", ""], "no host"),
         (["--hosts", "n[0-99999999]"], "limit"),
-        (["--amend", SAMPLE], "found XML"),
+        (["--amend", SAMPLE], "found '<?xml"),
         (["--inventory", "."], "not both"),
         (["--lanes", "none", "--graph-only"], "nothing to write"),
         (["-o", "/no/such/folder/R"], "cannot write /no/such/folder/R"),
