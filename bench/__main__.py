@@ -17,8 +17,6 @@ NAMES = (
     "matching",
     "throughput",
     "alignment",
-    "fragmentation",
-    "queueing",
     "shell",
     "seeding",
     "startup",

@@ -1,47 +1,76 @@
-"""The share of GPU tasks that are local, and GPU utilisation, on four captures."""
+"""Waits and alignment on one trace, beside stock Fluxion and TreePool."""
 
 from __future__ import annotations
 
+import statistics
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
-from support.oracle import Machine
+from support.oracle import SAMPLE, Machine
 
 from bench.instances import OURS, STOCK, TREEPOOL, instance_of
 from bench.report import Row
-from bench.trace import replay, trace, utilisation
+from bench.trace import replay, trace
 
-MACHINES = "tioga-mi250x", "tuolumne-mi300a-spx", "ipa-h100", "corona-mi50"
-NODES, JOBS = 4, 400
-#: Tasks of one GPU each, with a few cores or many, and some jobs without GPUs.
-_SHAPES = (1, 2, 1), (2, 4, 1), (4, 2, 1), (1, 6, 1), (3, 6, 1), (1, 4, 0)
-_WEIGHTS = 4, 3, 2, 2, 1, 3
+NODES, JOBS, SEEDS = 4, 400, 5
+MACHINES = SAMPLE, "tioga-mi250x", "ipa-h100"
+#: The weight of each (-n, -c, -g).
+_SHAPES = {
+    (1, 2, 1): 5,
+    (1, 6, 1): 2,
+    (2, 2, 1): 2,
+    (4, 3, 1): 1,
+    (1, 4, 2): 2,
+    (1, 8, 4): 1,
+    (1, 4, 0): 3,
+    (1, 8, 0): 1,
+}
+_SETTINGS = {
+    "`prefer`": "",
+    "`wait`": 'placement.policy = "wait"',
+    "`keep-nodes = 1`": "placement.keep-nodes = 1",
+    "`keep-domains = 1`": "graph.keep-domains = 1",
+}
+
+
+class _Case(NamedTuple):
+    machine: str
+    queue_policy: str
+    #: A peer, or a key of _SETTINGS.
+    who: str
 
 
 def run() -> list[Row]:
+    cases = [
+        _Case(machine, queue_policy, who)
+        for machine in MACHINES
+        for queue_policy in ("fcfs", "easy")
+        for who in (STOCK, TREEPOOL, *_SETTINGS)
+        if "keep" not in who or (machine, queue_policy) == (SAMPLE, "fcfs")
+    ]
+    with ThreadPoolExecutor(4) as pool:  # Time is simulated, so the runs cannot disturb each other.
+        results = dict(zip(cases, pool.map(_measure, cases)))
     rows = []
-    for name in MACHINES:
-        with ThreadPoolExecutor() as pool:
-            ours, *peers = pool.map(_measure, (OURS, STOCK, TREEPOOL), [name] * 3)
-        for i, what in enumerate(("Local GPU tasks", "GPU utilisation")):
-            rows += [
-                Row(f"{what}, {name}", ours[i], theirs[i], "%", peer)
-                for peer, theirs in zip((STOCK, TREEPOOL), peers)
-            ]
+    for case, (wait, aligned) in results.items():
+        if case.who not in _SETTINGS:
+            continue
+        name = f"{case.machine}, {case.queue_policy}, {case.who}"
+        for peer in STOCK, TREEPOOL:
+            peer_wait, peer_aligned = results[case._replace(who=peer)]
+            rows.append(Row(f"Mean wait, {name}", wait, peer_wait, "", peer))
+            rows.append(Row(f"GPU jobs aligned, {name}", aligned, peer_aligned, "%", peer))
     return rows
 
 
-def _measure(who: str, name: str) -> tuple[float, float]:
-    machine = Machine.named(name)
+def _measure(case: _Case) -> tuple[float, float]:
+    """The mean wait of all jobs, and the percentage of GPU jobs that are aligned."""
+    machine = Machine.named(case.machine)
     gpus = NODES * len(machine.gpu_domains)
-    arrivals = trace(0, JOBS, gpus, _SHAPES, _WEIGHTS)
-    with instance_of(who, name, NODES) as jobs:
-        starts = replay(jobs, arrivals)
-    # The most tasks that any pairing could make local, which is generous to a flat scheduler.
-    local = sum(
-        min(cores // start.job.c, held)
-        for start in starts
-        for share in start.grant.values()
-        for cores, held in machine.by_domain(share).values()
-    )
-    tasks = sum(job.n * job.g for job in arrivals)
-    return 100 * local / tasks, utilisation(starts, gpus, arrivals[-1].at)
+    who = OURS if case.who in _SETTINGS else case.who
+    settings = _SETTINGS.get(case.who, "")
+    backfill = case.queue_policy == "easy"
+    with instance_of(who, case.machine, NODES, settings=settings, backfill=backfill) as jobs:
+        traces = (trace(seed, JOBS, gpus, [*_SHAPES], [*_SHAPES.values()]) for seed in range(SEEDS))
+        starts = [start for arrivals in traces for start in replay(jobs, arrivals)]
+    aligned = [machine.is_in_fewest_domains(s.grant, s.job.c, s.job.g) for s in starts if s.job.g]
+    return statistics.mean(s.at - s.job.at for s in starts), 100 * statistics.mean(aligned)

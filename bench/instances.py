@@ -14,6 +14,7 @@ from support.instance import started
 from support.jobs import Jobs, jobs_in
 from support.oracle import Machine, xml_of
 
+from flux_topo.deploy.environment import plugin_environment
 from flux_topo.instance.configure import topo_config
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
@@ -24,13 +25,14 @@ STOCK, FLAT_JGF, TREEPOOL = "stock Fluxion", "flat JGF", "TreePool"
 
 @contextlib.contextmanager
 def instance_of(
-    who: str, machine: str, nodes: int, *conf: str, settings: str = ""
+    who: str, machine: str, nodes: int, *conf: str, settings: str = "", backfill: bool = False
 ) -> Iterator[Jobs]:
     """One broker that schedules for `nodes` nodes. `conf` is more Flux config, as KEY=VALUE."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "topo.toml").write_text(settings)
         env = {"FLUX_TOPO_CONFIG": folder / "topo.toml"}
+        env |= plugin_environment({}) if who in (OURS, LABELS) else {}
         options = "--xml", xml_of(machine), f"--hosts=n[0-{nodes - 1}]"
         lanes = () if who == OURS else ("--lanes=none",)
         r = json.loads(topo("encode", *options, *lanes, env=env).stdout)
@@ -46,11 +48,14 @@ def instance_of(
             r = json.loads(run("flux", "ion-R", "encode", stdin=json.dumps(r)).stdout)
         if who == TREEPOOL:
             r["scheduling"] = _tree(Machine.named(machine), nodes)
+            module = "sched-backfill" if backfill else "sched-simple"
             config["modules"]["alternatives"] = {
                 "sched": "sched-simple",
                 "feasibility": "sched-simple",
             }
-            config["modules"]["sched-simple"] = {"args": ["pool-class=TreePool"]}
+            config["modules"]["sched-simple"] = {"module": module, "args": ["pool-class=TreePool"]}
+        elif backfill:
+            config["sched-fluxion-qmanager"] = {"queue-policy": "easy"}
         (folder / "R").write_text(json.dumps(r))
         (folder / "config.json").write_text(json.dumps(config))
         launcher = "flux", "start", f"--config-path={folder}/config.json"
@@ -60,13 +65,6 @@ def instance_of(
         ):
             jobs.settle()
             yield jobs
-
-
-def rewritten(jobs: Jobs, **request: Any) -> dict[str, Any]:
-    """The jobspec that the scheduler would get for `request`."""
-    jobid = jobs.submit(urgency=0, **request)
-    jobs.cancel(jobid)
-    return jobs.jobspec(jobid)
 
 
 def _tree(machine: Machine, nodes: int) -> dict[str, Any]:

@@ -54,22 +54,18 @@ def replay(jobs: Jobs, arrivals: list[Arrival]) -> list[Start]:
         if coming and (not ends or coming[-1].at < ends[0][0]):
             job = coming.pop()
             now = job.at
-            waiting[jobs.submit(n=job.n, c=job.c, g=job.g)] = job
+            waiting[jobs.submit(n=job.n, c=job.c, g=job.g, duration=_limit(job))] = job
         else:
             now, jobid = heapq.heappop(ends)
             jobs.cancel(jobid)
-        # Under FCFS only the oldest can have started.
-        for jobid, job in list(waiting.items()):
-            [r] = jobs.call("lookup", [jobid], "R")
-            if not r:
-                break
-            starts.append(Start(waiting.pop(jobid), now, shares_of(r)))
-            heapq.heappush(ends, (now + job.lasts, jobid))
+        for jobid, r in zip(list(waiting), jobs.call("lookup", list(waiting), "R")):
+            if r:
+                starts.append(Start(waiting.pop(jobid), now, shares_of(r)))
+                heapq.heappush(ends, (now + starts[-1].job.lasts, jobid))
     assert not waiting
     return starts
 
 
-def utilisation(starts: list[Start], gpus: int, until: float) -> float:
-    """The percentage of GPU time in use up to `until`."""
-    busy = sum(max(min(s.at + s.job.lasts, until) - s.at, 0) * s.job.n * s.job.g for s in starts)
-    return 100 * busy / (gpus * until)
+def _limit(job: Arrival) -> int:
+    """Its run time, at ten days to the unit. The real clock then hardly moves during a replay."""
+    return 3600 + round(job.lasts * 864_000)

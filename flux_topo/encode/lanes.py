@@ -35,8 +35,9 @@ SUBSET = "lane-only-"
 
 #: Jobs without GPUs take this many cores for each GPU of a domain last.
 CORES_PER_GPU = 2
-#: The most lanes of one domain or socket, for the types that only serve preferences.
-_MOST_COPIES = 8
+#: Lanes that only serve a preference may run out. A domain or socket has as many as these edges
+#: allow, within these bounds.
+_EDGES, _FEWEST_COPIES, _MOST_COPIES = 96, 4, 8
 
 _Admit = Callable[[NodeClass, ClassGpu], bool]
 
@@ -126,7 +127,7 @@ def _lanes_of(kind: Kind, *, full: bool) -> dict[str, tuple[Lane, ...]]:
         Lane(cores)
         for domain in _gpuless_last(kind)
         for cores in [spare_cores(kind, domain)]
-        for _ in cores[:_MOST_COPIES]
+        for _ in cores[: _copies(cores)]
     )
     if len(places) == 1 or not lanes[LANE]:
         return lanes
@@ -151,8 +152,12 @@ def _lanes_of(kind: Kind, *, full: bool) -> dict[str, tuple[Lane, ...]]:
     packages = sorted({place.package for place in places} - {NO_DOMAIN})
     if 1 < len(packages) < sum(place.domain != NO_DOMAIN for place in places):
         sockets = [around([p for p in places if p.package == package]) for package in packages]
-        lanes[SOCKET] = tuple(lane for lane in sockets for _ in lane.gpus[:_MOST_COPIES])
+        lanes[SOCKET] = tuple(lane for lane in sockets for _ in lane.gpus[: _copies(lane.cores)])
     return lanes
+
+
+def _copies(cores: Ids) -> int:
+    return min(max(_EDGES // max(len(cores), 1), _FEWEST_COPIES), _MOST_COPIES)
 
 
 def _gpuless_last(kind: Kind) -> list[Place]:

@@ -45,7 +45,7 @@ def merged_config(
             merged[name].pop("traverser", None)
     frobnicator = merged.setdefault("ingest", {}).setdefault("frobnicator", {})
     frobnicator["plugins"] = _with_rewrite(config, rewrite)
-    if not validators_see_requests(merged):
+    if exposed_validators(merged):
         merged["ingest"]["validator"]["plugins"] = [*validators(merged), frobnicator["plugins"][-1]]
     return merged
 
@@ -74,9 +74,11 @@ def validators(config: Mapping[str, Any]) -> list[str]:
     return [plugin for entry in table.get("plugins", ()) for plugin in entry.split(",")]
 
 
-def validators_see_requests(config: Mapping[str, Any]) -> bool:
-    """Whether no validator that could misread a rewritten job gets to see one."""
-    return set(validators(config)) <= {"jobspec"} or any(map(is_rewrite, validators(config)))
+def exposed_validators(config: Mapping[str, Any]) -> set[str]:
+    """The validators that see a job as the rewrite left it, and could misread it."""
+    return (
+        set() if any(map(is_rewrite, validators(config))) else {*validators(config)} - {"jobspec"}
+    )
 
 
 def has_rewrite(config: Mapping[str, Any]) -> bool:

@@ -21,7 +21,7 @@ from flux_topo.errors import InputError
 from flux_topo.files import read_text
 from flux_topo.instance import holds
 from flux_topo.instance.broker import TIMEOUT, Broker, RpcError
-from flux_topo.instance.configure import is_service, validators, validators_see_requests
+from flux_topo.instance.configure import exposed_validators, is_service
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 from flux_topo.rewrite.cluster import Cluster
@@ -160,14 +160,17 @@ class Observer:
     def _why_no_ladders(self, verdict: _Verdict) -> str | None:
         if verdict.traverser != "flexible":
             return "Fluxion does not use its flexible traverser"
-        if not validators_see_requests(self.config):
-            return "the site's validators would add up a job's alternatives"
-        if self.config.get("queues") and self._has_stock_feasibility():
-            return f"{FEASIBILITY} is Fluxion's own, which would refuse flux update queue="
+        exposed = exposed_validators(self.config)
+        if others := exposed - {"feasibility"}:
+            return f"the validator {min(others)} would add up a job's alternatives"
+        if (exposed or self.config.get("queues")) and self._has_stock_feasibility():
+            return f"{FEASIBILITY} is Fluxion's own, which refuses a job that has alternatives"
         return None
 
     def _has_stock_feasibility(self) -> bool:
-        modules = self.broker.rpc("module.list", rank=0)["mods"]
+        modules = [
+            m for rank in (None, 0) for m in self.broker.rpc("module.list", rank=rank)["mods"]
+        ]
         return any(m["name"] == FEASIBILITY and not is_service(m["path"]) for m in modules)
 
     def _ask_fluxion(self, patient: bool) -> _Verdict:
@@ -204,10 +207,10 @@ class Observer:
 
     def _validator_sees_lanes(self) -> bool:
         """The feasibility check has its own filters, and no way to ask for them."""
-        exposed = "feasibility" in validators(self.config) and not validators_see_requests(
-            self.config
-        )
-        if not exposed or not self._has_stock_feasibility():
+        if (
+            "feasibility" not in exposed_validators(self.config)
+            or not self._has_stock_feasibility()
+        ):
             return True
         lane = {"type": DOMAIN, "count": 1, "with": [{"type": "core", "count": 1}]}
         jobspec = {

@@ -17,6 +17,8 @@ class Need(NamedTuple):
     @classmethod
     def from_json(cls, resource: Any) -> Need:
         inside = tuple(map(cls.from_json, resource.get("with", ())))
+        if [need[:2] for need in inside] == [("slot", 1)]:  # It takes nothing of its own.
+            inside = inside[0].inside
         return cls(resource["type"], resource["count"], inside)
 
     def to_json(self) -> dict[str, Any]:

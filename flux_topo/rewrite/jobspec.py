@@ -10,7 +10,15 @@ from flux_topo.model import idset
 from flux_topo.rewrite.cluster import NO_GRAPH
 from flux_topo.rewrite.forms import LEAVES, Form
 from flux_topo.rewrite.planner import Plan
-from flux_topo.rewrite.request import ALTERNATIVE, Request, Shape, forms_of, results_of, shape_of
+from flux_topo.rewrite.request import (
+    ALTERNATIVE,
+    NEVER,
+    Request,
+    Shape,
+    forms_of,
+    results_of,
+    shape_of,
+)
 
 #: More slots than any cluster has room for, so that Fluxion drops the branch at its root.
 _TOO_MANY = 100_000
@@ -83,13 +91,17 @@ def _resources(shape: Shape, forms: list[Form], top: dict[str, Any]) -> list[Any
     def written(form: Form, head: dict[str, Any]) -> dict[str, Any]:
         return {**head, "count": form.slots, "with": [need.to_json() for need in form.needs]}
 
-    if len(forms) == 1 and forms[0].is_countable:
-        entries = [written(forms[0], slot)]
+    # flux-core knows no alternatives, and takes a job's size from the last slot, core and gpu that
+    # it meets. Each entry slows every match, so we add as few as will give it the right ones.
+    first, last = forms[0], forms[-1]
+    entries = [written(form, {"type": ALTERNATIVE}) for form in forms]
+    if len(forms) == 1 and first.is_countable:
+        entries = [written(first, slot)]
+    elif shape.slots == 1 and first.is_countable and last.is_plain and not first.is_plain:
+        [lane] = entries[0]["with"]
+        lane["with"] = [{**slot, "count": 1, "with": lane["with"]}]
     else:
-        # flux-core knows no alternatives, and takes a job's size from the last slot, core and gpu
-        # that it meets. So the last branch has the plain counts, and never matches.
         plain = written(Form.plain(shape.slots, shape.cores, shape.gpus), slot)
-        never = {"type": "slot", "count": _TOO_MANY, "label": "never", "with": [plain]}
-        entries = [written(form, {"type": ALTERNATIVE}) for form in forms]
+        never = {"type": "slot", "count": _TOO_MANY, "label": NEVER, "with": [plain]}
         entries.append({"type": ALTERNATIVE, "count": 1, "with": [never]})
     return [{**node, "count": shape.nodes, "with": entries}] if shape.nodes else entries

@@ -110,6 +110,8 @@ class Ladders:
     def without_gpus(self) -> list[Rung]:
         """Each slot in one domain, and first of all in cores that no GPU needs."""
         _, slots, cores, _, _ = self.shape
+        if SPARE not in self.cluster.layout.types:  # One lane a domain would slow every match.
+            return []
         if all(not k.gpus and (cores == 1 or len(domains_of(k)) == 1) for k in self.nodes):
             return []
         # Joined slots take fewer lanes, of which a domain has only so many.

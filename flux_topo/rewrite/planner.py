@@ -240,8 +240,11 @@ def _aligned(ladders: Ladders, most: int | None = None) -> list[Rung]:
     if all(len(places) == 1 for places in ladders.places.values()):
         known = all(kind.label for kind in ladders.nodes)
         return ladders.anywhere("aligned" if known else "plain")
-    spans = sorted(set(ladders.spans.values()))
-    return [rung for span in spans for rung in ladders.aligned(span)[:most]]
+    spans = sorted({span for kind, span in ladders.spans.items() if kind.label})
+    rungs = [rung for span in spans for rung in ladders.aligned(span)[:most]]
+    if rungs and 1 not in spans:  # A node without topology counts as one domain, and comes last.
+        rungs += [rung._replace(placement="plain") for rung in ladders.aligned(1)]
+    return rungs
 
 
 def _waiting(ladders: Ladders) -> list[Rung]:

@@ -12,6 +12,8 @@ from flux_topo.rewrite.options import RESULTS, options_in, shell_options
 
 #: Fluxion tries sibling resources of this type in turn.
 ALTERNATIVE = "xor_slot"
+#: The label of the alternative that is there only for flux-core to count.
+NEVER = "never"
 #: The shell's per-resource option, as in {"type": "node", "count": 4}.
 Spread = Mapping[str, Any]
 
@@ -92,20 +94,21 @@ def forms_of(jobspec: Mapping[str, Any]) -> tuple[list[Form], list[Any]]:
     resources = jobspec["resources"]
     try:
         node = resources[0] if len(resources) == 1 and resources[0]["type"] == "node" else None
-        *alternatives, slot = node["with"] if node else resources
-        if any(entry["type"] != ALTERNATIVE for entry in alternatives):
+        entries = node["with"] if node else resources
+        *others, slot = entries
+        if any(entry["type"] != ALTERNATIVE for entry in others):
             return [], resources
-        forms = [
-            Form(entry["count"], Need.from_json(entry).inside) for entry in alternatives or [slot]
-        ]
-        if alternatives:
-            [never] = slot["with"]
-            [slot] = never["with"]
+        if others and slot["with"][0].get("label") == NEVER:
+            entries, [slot] = others, slot["with"][0]["with"]
+        elif others:
+            [labelled] = entries[0]["with"][0]["with"]
+            slot = {**labelled, "count": slot["count"], "with": slot["with"]}
+        forms = [Form(entry["count"], Need.from_json(entry).inside) for entry in entries]
         while len(inside := slot["with"]) == 1 and is_lane(inside[0]["type"]):
             if inside[0]["count"] != 1:
                 return [], resources
             slot = {**slot, "with": inside[0]["with"]}
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, LookupError, AttributeError):
         return [], resources
     return forms, [{**node, "with": [slot]} if node else slot]
 

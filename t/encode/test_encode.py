@@ -41,7 +41,7 @@ def domains(r):
     leaves = vertices(r, "core"), vertices(r, "gpu")
     return [
         tuple(sorted(kind[i]["id"] for i in below[domain] if i in kind) for kind in leaves)
-        for domain in vertices(r, "numanode")
+        for domain, _ in sorted(vertices(r, "numanode").items(), key=lambda item: item[1]["id"])
     ]
 
 
@@ -288,8 +288,10 @@ def test_the_library(tmp_path):
     [
         (lambda graph: graph.remove_node(("gpu", 0)), "not those of R"),
         (lambda graph: graph.remove_edge(NODE, ("core", 0)), "stock path"),
-        (lambda graph: graph.add_edge(Vertex("numanode", 0), Vertex("numanode", 1)), "more than"),
-        (lambda graph: graph.add_edge(Vertex("numanode", 0), Vertex("gpu", 0)), "two lanes"),
+        (lambda graph: graph.add_edge(Vertex("numanode", 0), Vertex("numanode", 1)), "one domain"),
+        (lambda graph: graph.add_edge(Vertex("gpu", 1), Vertex("core", 20)), "an edge below it"),
+        (lambda graph: graph.add_edge(Vertex("lane", 0), Vertex("lane-a", 0)), "cycle"),
+        (lambda graph: graph.add_edge(Vertex("numanode", 0), Vertex("gpu", 0)), "not one domain"),
     ],
 )
 def test_the_graph_check_finds_faults(damage, words):

@@ -57,8 +57,8 @@ def random_job(rng, cores, pools):
         job["N"] = rng.randint(1, min(job["n"], 2))
         job["exclusive"] = rng.random() < 0.25
     topo = {}
-    if rng.random() < 0.4:
-        topo["policy"] = rng.choice(("restricted", "single-numa-node", "none"))
+    if rng.random() < 0.6:
+        topo["policy"] = rng.choice(("wait", "wait", "restricted", "single-numa-node", "none"))
     for name, value in ("together", True), ("nic", True), ("gpu", rng.choice(pools)):
         if rng.random() < 0.08:
             topo[name] = value
@@ -122,14 +122,18 @@ class Trial:
         said = fit(request_of(job), snapshot, self.owner)
         guessed = fit(request_of(job), self.look(self.guest), self.guest)
         done, jobid = attempt(self.jobs, job)
-        assert (said.verdict, said.certain) == (done, True), (job, said, snapshot.nodes)
+        assert said.verdict == done or not said.certain, (job, said, snapshot.nodes)
+        assert said.certain or said.causes[0].name == "lane-taken", (job, said)
         assert guessed.verdict == done or not guessed.certain, (job, guessed, snapshot.nodes)
         self.seen.update((done, "sure" if guessed.certain else "unsure"))
         if done == "now":
             self.running.append(jobid)
+            if said.certain and job["g"] and said.placement == "aligned":
+                assert why(self.owner, jobid, self.site.settings).placement == "aligned", job
         elif done == "not-now":
             told = why(self.owner, jobid, self.site.settings)
-            assert (told.verdict, told.causes) == (done, said.causes), job
+            assert told.verdict == done, job
+            assert told.causes == said.causes or not said.certain, job
             self.seen[said.causes[0].name] += 1
             self.jobs.cancel(jobid)
             for other in guessed.alternatives:

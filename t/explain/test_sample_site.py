@@ -64,7 +64,7 @@ def test_case_16_had_they_been_split_it_waits_and_the_reason_is_fragmentation(on
     assert text.splitlines()[1].startswith("  Fragmentation: 6 GPUs are free")
     assert "node1 (drained: fan failure)" in text
     assert "There is room now for:\n  -n1 -c4 -g3 --topo-policy=single-numa-node\n" in text
-    assert "-n1 -c4 -g4 --topo-policy=none  " in text
+    assert "-n1 -c4 -g4 --topo-policy=prefer    (may not be aligned: no aligned place" in text
     jobs.cancel(first)
     assert jobs.grant(large)
 
@@ -82,9 +82,11 @@ def test_never_and_not_now_differ_in_words_and_status(site):
 
 
 def test_gpus_without_local_cores(one_node):
-    one_node.jobs.start(n=16)
+    one_node.jobs.start(c=16)
     one_node.jobs.start(c=4, g=4)
-    job = one_node.jobs.submit(c=2, g=1)
+    answer = one_node.json("fit", "-c2", "-g1")
+    assert (answer["placement"], answer["note"][:24]) == ("plain", "no aligned place is free")
+    job = one_node.jobs.submit(c=2, g=1, topo={"policy": "wait"})
     assert one_node.causes("why", job)[0] == "no-local-cores"
     text = one_node.text("status")
     assert "Stranded: 4 free GPUs without a free core beside them, on node0" in text
@@ -92,28 +94,22 @@ def test_gpus_without_local_cores(one_node):
     assert re.search(r"^node1 +xxxx xxxx .* drained: fan failure$", text, re.MULTILINE)
 
 
-def test_a_guest_does_not_claim_to_know_who_holds_a_lane(one_node):
-    jobs = one_node.jobs
-    jobs.start(c=4, g=4)
-    jobs.start(c=9, g=1)  # Too many cores for any lane but the whole domain.
-    guess = one_node.json("fit", "-c4", "-g3")
-    assert (guess["verdict"], guess["certain"]) == ("now", False)
-    assert one_node.text("fit", "-c4", "-g3").startswith("Probably:")
-    assert one_node.causes("fit", "-c4", "-g3", user=())[0] == "lane-taken"
-    job = jobs.submit(c=4, g=3)
-    assert jobs.is_waiting(job)
-    for user, certain in (one_node.GUEST, False), ((), True):
-        answer = one_node.json("why", job, user=user, status=3)
-        assert (answer["causes"][0]["name"], answer["certain"]) == ("lane-taken", certain)
-    jobs.reload_scheduler()  # It forgets the lanes, and keeps the cores and GPUs.
-    assert jobs.grant(job)
-
-
-def test_a_guest_is_sure_of_a_lane_that_only_smaller_lanes_use(one_node):
+def test_a_large_slot_leaves_the_rest_of_its_domain_to_others(one_node):
     one_node.jobs.start(c=4, g=4)
-    one_node.jobs.start(c=2, g=1)
-    assert one_node.json("fit", "-c4", "-g3")["certain"]
-    one_node.jobs.start(c=4, g=3)
+    one_node.jobs.start(c=9, g=1)
+    answer = one_node.json("fit", "-c4", "-g3", "--topo-policy=single-numa-node")
+    assert (answer["verdict"], answer["certain"]) == ("now", True)
+    one_node.jobs.start(c=4, g=3, **STRICT)
+
+
+def test_fit_does_not_claim_to_know_who_holds_a_numanode(one_node):
+    together = {"c": 9, "topo": {"together": True}}
+    for _ in range(2):
+        one_node.jobs.start(**together)
+    assert one_node.text("fit", "-c7", "--topo-together").startswith("Probably:")
+    job = one_node.jobs.submit(**together | {"c": 7})
+    answer = one_node.json("why", job, status=3)
+    assert (answer["causes"][0]["name"], answer["certain"]) == ("lane-taken", False)
 
 
 def test_drained_nodes(one_node):

@@ -159,17 +159,21 @@ def test_hosts_with_and_without_topology_both_run_jobs(top):
     assert "1 of 2 hosts" in reload(top, "--off", "--hosts", "n1").stdout
 
 
-def test_going_back_waits_for_rewritten_jobs_and_fails_none(top):
+def test_going_back_waits_for_strict_jobs_and_fails_none(top):
     reload(top, top.whole)
     first = running(top, "-n16", "-g1")
-    rewritten = hold(top, "-n2", "-c2", "-g1")
+    strict = hold(top, "-n2", "-c2", "-g1", "--topo-policy=restricted")
+    rewritten = hold(top, "-n15", "-c2", "-g1")
     process, waiting = in_background(top, "--off")
     with process:
-        assert top.flux("job", "id", "--to=f58plain", rewritten) in waiting
+        assert top.flux("job", "id", "--to=f58plain", strict) in waiting
         late = hold(top, "-n16", "-g1")
-        assert lane_of(top, late) is None
+        assert (lane_of(top, late), lane_of(top, rewritten)) == (None, "lane")
         top.flux("cancel", first)
         assert process.wait(120) == 0
+    assert lane_of(top, rewritten) is None
+    top.flux("cancel", strict)
+    top.flux("job", "wait-event", "--timeout=60", rewritten, "start")
     assert exceptions(top, rewritten, late) == []
     assert resources(top)["execution"]["properties"] == {"batch": "0-1"}
     assert "scheduling" not in json.loads((top.folder / "R").read_text())
@@ -332,7 +336,7 @@ def test_an_amd_job_of_the_stock_shell_is_at_risk_where_the_orders_differ(tmp_pa
         cancel_all(top)
 
 
-def test_under_rv1_every_job_that_fluxion_kills_was_named_beforehand(tmp_path):
+def test_under_rv1_jobs_outlive_their_lanes(tmp_path):
     def check(*options):
         """Force a reload, and return the jobs that it killed."""
         named = reload(top, *options, "--force").stdout
@@ -349,7 +353,9 @@ def test_under_rv1_every_job_that_fluxion_kills_was_named_beforehand(tmp_path):
         in_a_lane = running(top, "-c2", "-g1")
         jobs += in_a_lane, running(top, "-c2")
         assert check() == []
-        assert in_a_lane in check("--off")
+        held = scheduler_holds(top)
+        assert check("--off") == []
+        assert scheduler_holds(top) == held
         cancel_all(top)
 
 

@@ -71,7 +71,8 @@ def test_addresses_sort_by_number_and_ignore_case():
 @given(node_classes())
 def test_a_label_holds_the_whole_class_in_characters_that_flux_allows(node):
     text = str(Label(node, "full"))
-    assert Label.parse(text) == (node, "full")
+    assert Label.parse(text) == (node, "full", 2)
+    assert Label.parse(text.replace("/graph:2", "")) == (node, "full", 1)
     assert set(text).isdisjoint("!&'\"^`|()=, ")
 
 

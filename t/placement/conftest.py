@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from support.jobs import sandbox_jobs
-from support.oracle import xml_of
+from support.oracle import SAMPLE, xml_of
 
 
 @pytest.fixture
@@ -23,3 +23,10 @@ def cluster_of(tmp_path):
             return stack.enter_context(sandbox_jobs(*options, env=env))
 
         yield start
+
+
+@pytest.fixture(scope="module")
+def sample():
+    """One sample node for a whole module. Each test ends its own jobs."""
+    with sandbox_jobs("--xml", xml_of(SAMPLE)) as jobs:
+        yield jobs

@@ -37,7 +37,7 @@ def test_random_work_with_reloads(cluster):
         if step % 15 == 7:
             jobs.reload_scheduler()
     work.finish()
-    assert work.audit() > 100
+    assert work.audit() > 50
     # Nothing has leaked: one slot can still take all of a node, on every node.
     whole = {"c": machine.cores, "g": len(machine.gpu_domains)}
     assert len(jobs.start(n=NODES, **whole)) == NODES

@@ -8,6 +8,7 @@ pytestmark = pytest.mark.flux
 
 TIOGA, IPA, CORONA = "tioga-mi250x", "ipa-h100", "corona-mi50"
 STRICT = {"policy": "single-numa-node"}
+WAIT = {"policy": "wait"}
 RESTRICTED = {"policy": "restricted"}
 
 
@@ -31,7 +32,7 @@ def test_case_2_two_wide_jobs_share_a_tioga_node(cluster_of):
         assert domains(TIOGA, jobs.start(c=4, g=4)) == [(2, 2), (2, 2)]
 
 
-@pytest.mark.parametrize("topo", [{}, RESTRICTED], ids=str)
+@pytest.mark.parametrize("topo", [{}, WAIT, RESTRICTED], ids=str)
 def test_wide_slots_on_tioga(cluster_of, topo):
     jobs = cluster_of(TIOGA, TIOGA)
     assert domains(TIOGA, jobs.start(n=2, c=4, g=4, topo=topo)) == [(2, 2)] * 4
@@ -44,7 +45,7 @@ def test_wide_slots_on_tioga(cluster_of, topo):
     assert sorted(len(Machine.named(TIOGA).by_domain(s)) for s in grant.values()) == [2, 4]
 
 
-@pytest.mark.parametrize("topo", [{}, RESTRICTED], ids=str)
+@pytest.mark.parametrize("topo", [{}, WAIT, RESTRICTED], ids=str)
 def test_a_domain_borrows_the_cores_of_its_gpuless_neighbour(cluster_of, topo):
     jobs, machine = cluster_of(IPA), Machine.named(IPA)
     [share] = jobs.start(c=28, g=1, topo=topo).values()
@@ -60,18 +61,19 @@ def test_jobs_without_gpus_take_gpuless_domains_first(cluster_of):
     assert Machine.named(IPA).is_aligned(jobs.start(n=4, c=14, g=1), 14, 1)
 
 
-def test_best_effort_runs_what_cannot_be_aligned_and_says_so(cluster_of):
+@pytest.mark.parametrize("topo", [{}, WAIT], ids=str)
+def test_what_cannot_be_aligned_runs_and_is_told(cluster_of, topo):
     jobs = cluster_of(SAMPLE)
-    jobid = jobs.submit(n=3, c=10, g=1)
+    jobid = jobs.submit(n=3, c=10, g=1, topo=topo)
     [share] = jobs.grant(jobid).values()
     assert (len(share.cores), len(share.gpus)) == (30, 3)
     assert "no room to align" in note(jobs, jobid)
 
 
-def test_best_effort_does_not_wait_for_drained_nodes(cluster_of):
+def test_wait_does_not_wait_for_drained_nodes(cluster_of):
     jobs = cluster_of(SAMPLE, SAMPLE, "quartz-cpu")
     jobs.instance.flux("resource", "drain", "n[1-2]")
-    assert list(jobs.start(n=3, c=10, g=1)) == [0]
+    assert list(jobs.start(n=3, c=10, g=1, topo=WAIT)) == [0]
 
 
 def test_a_slot_of_a_whole_node_runs_on_every_class(cluster_of):
@@ -140,7 +142,7 @@ def test_together_puts_a_nodes_slots_in_one_domain(cluster_of):
 
 def test_together_holds_without_gpus_and_never_for_whole_nodes(cluster_of):
     jobs = cluster_of(SAMPLE)
-    jobs.start(n=10)
+    jobs.start(n=8)
     assert domains(SAMPLE, jobs.start(n=4, c=3, topo={"together": True})) == [(12, 0)]
     for request, words in [
         ({"N": 1, "n": 17}, "-N1 -n16 -c1$"),
@@ -175,9 +177,10 @@ def test_several_classes_each_align_the_same_request(cluster_of):
         grant = jobs.start(n=room, c=c, g=g, topo=STRICT if g > 1 else {})
         assert all(machines[r].is_aligned({r: share}, c, g) for r, share in grant.items())
         jobs.clear()
-    # Best effort takes any class that can run it; restricted waits for the one-domain nodes.
-    assert {rank for _ in range(7) for rank in jobs.start(c=4, g=4)} == {0, 1, 2, 4}
-    jobs.clear()
+    # These take any class that can run it; restricted waits for the one-domain nodes.
+    for topo in {}, WAIT:
+        assert {r for _ in range(7) for r in jobs.start(c=4, g=4, topo=topo)} == {0, 1, 2, 4}
+        jobs.clear()
     assert {rank for _ in range(4) for rank in jobs.start(c=4, g=4, topo=RESTRICTED)} == {1, 4}
     assert jobs.is_waiting(jobs.submit(c=4, g=4, topo=RESTRICTED))
 

@@ -68,9 +68,9 @@ def test_flux_jobs_counts_follow_the_users_request(cluster_of):
             jobs.clear()
 
 
-def test_requests_without_gpus_and_exclusive_ones_are_left_alone(cluster_of):
+def test_exclusive_requests_and_those_without_a_policy_are_left_alone(cluster_of):
     jobs = cluster_of(SAMPLE)
-    for request in {"n": 3}, {"N": 1, "g": 1, "exclusive": True}:
+    for request in {"n": 3, "topo": {"policy": "none"}}, {"N": 1, "g": 1, "exclusive": True}:
         jobid = jobs.submit(**request)
         asked = jobs.instance.flux("job", "info", "--original", jobid, "jobspec")
         assert jobs.jobspec(jobid)["resources"] == json.loads(asked)["resources"]
@@ -93,7 +93,11 @@ def test_a_rewritten_jobspec_can_be_submitted_again(cluster_of):
 
 def test_edits_to_a_rewritten_jobspec_count(cluster_of):
     jobs = cluster_of(SAMPLE, SAMPLE)
-    jobspec = jobs.jobspec(jobs.submit(c=2, g=1))
+    ladder = jobs.jobspec(jobs.submit(c=2, g=1))
+    ladder["resources"][0]["count"] = 4
+    with pytest.raises(Refused, match="--original"):
+        jobs.submit(jobspec=ladder)
+    jobspec = jobs.jobspec(jobs.submit(c=2, g=1, topo={"policy": "wait"}))
     jobspec["resources"][0]["count"] = 4
     jobspec["attributes"]["system"]["constraints"] = {"hostlist": ["n0"]}
     grant = jobs.start(jobspec=jobspec)
@@ -116,6 +120,7 @@ def test_options_are_refused_where_nothing_would_act_on_them(cluster_of):
         ('[modules.alternatives]\nsched = "sched-simple"\nfeasibility = "sched-simple"', "Fluxion"),
         (
             '[ingest.validator]\nplugins = ["jobspec", "feasibility"]\n'
+            '[sched-fluxion-resource]\ntraverser = "simple"\n'
             '[sched-fluxion-feasibility]\nprune-filters = "ALL:core"',
             "sched-fluxion-feasibility",
         ),
@@ -134,6 +139,9 @@ def test_where_lanes_cannot_work_jobs_run_as_before(cluster_of, conf, reason):
 def test_the_feasibility_validator_accepts_lanes(cluster_of):
     jobs = cluster_of(SAMPLE, conf='[ingest.validator]\nplugins = ["jobspec", "feasibility"]')
     assert MACHINE.is_aligned(jobs.start(n=5, c=2, g=1), 2, 1)
+    for request in {"n": 9, "g": 1}, {"c": 33}, {"g": 1, "constraints": {"ranks": ["1"]}}:
+        with pytest.raises(Refused, match="Unsatisfiable request"):
+            jobs.submit(**request)
 
 
 def test_a_policy_that_gives_whole_nodes_keeps_its_capacity(cluster_of):
@@ -220,22 +228,34 @@ def test_gpus_cut_off_from_their_cores_still_get_jobs(tmp_path):
         gpus = [min(jobs.start(c=2, g=1)[0].gpus) for _ in range(4)]
         assert set(gpus[:2]) == {2, 3}, "the local GPUs go first"
         jobs.clear()
+        for _ in range(4):
+            jobs.start(c=2, g=1, topo={"policy": "wait"})
+        jobs.clear()
         with pytest.raises(Refused, match="-n2 -c2 -g1"):
             jobs.submit(n=3, c=2, g=1, topo={"policy": "single-numa-node"})
 
 
 @pytest.mark.parametrize(
-    "conf",
+    ("conf", "in_full"),
     [
-        '[sched-fluxion-resource]\nmatch-policy = "lonode"',
-        '[sched-fluxion-resource]\nmatch-policy = "high"\nmatch-format = "rv1"',
-        f'[sched-fluxion-resource]\nprune-filters = "{FILTERS}"\n'
-        '[sched-fluxion-qmanager]\nqueue-policy = "easy"',
+        ('[sched-fluxion-resource]\nmatch-policy = "lonode"', False),
+        ('[sched-fluxion-resource]\nmatch-policy = "high"\nmatch-format = "rv1"', False),
+        ('[sched-fluxion-resource]\nmatch-format = "rv1"', True),
+        (
+            f'[sched-fluxion-resource]\nprune-filters = "{FILTERS}"\n'
+            '[sched-fluxion-qmanager]\nqueue-policy = "easy"',
+            True,
+        ),
     ],
-    ids=["lonode", "high-rv1", "node-filters-easy"],
+    ids=["lonode", "high-rv1", "rv1", "node-filters-easy"],
 )
-def test_other_fluxion_settings(cluster_of, conf):
+def test_other_fluxion_settings(cluster_of, conf, in_full):
     jobs = cluster_of(SAMPLE, SAMPLE, SAMPLE, conf=conf)
+    for request in {"n": 1}, {"n": 12}, {"N": 2, "n": 8}:
+        assert MACHINE.is_aligned(jobs.start(c=2, g=1, **request), 2, 1)
+        jobs.clear()
+    doctor = jobs.instance.run("flux", "topo", "doctor", status=None).stdout
+    assert ("wait acts as prefer" in doctor) != in_full
     work = Workload(jobs, MACHINE, 3, random.Random(conf))
     for step in range(12):
         work.submit(8, duration=7200)
@@ -243,4 +263,5 @@ def test_other_fluxion_settings(cluster_of, conf):
         if step % 4 == 1:
             jobs.reload_scheduler()
     work.finish()
-    assert work.audit() > 30
+    aligned = work.audit(excused=() if in_full else work.requests)
+    assert aligned > 15 or not in_full

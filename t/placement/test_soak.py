@@ -34,7 +34,7 @@ def test_soak(tmp_path):
         top.flux("topo", "reload")
         jobs.rpc("job-manager.set-batch-timeout", timeout=0.001)
         work = Workload(jobs, machine, NODES, rng)
-        # With a node away, best effort may rightly give up alignment rather than wait for it.
+        # With a node away, a waiting job may rightly give up alignment rather than wait for it.
         excused = set()
         for step in range(JOBS // 20):
             drained = step % 10 == 3 and rng.randrange(NODES)
@@ -55,7 +55,7 @@ def test_soak(tmp_path):
         work.finish()
         aligned = work.audit(excused)
         print(f"{len(work.requests)} jobs, {aligned} aligned, {len(excused)} excused")
-        assert aligned > JOBS / 2
+        assert aligned > JOBS / 4
         whole = jobs.submit(n=NODES, c=machine.cores, g=len(machine.gpu_domains))
         assert len(eventually(lambda: jobs.grant(whole))) == NODES
         jobs.clear()

@@ -1,5 +1,7 @@
 """What the planner promises on any machine. t/placement has Fluxion carry its plans out."""
 
+import contextlib
+import copy
 import json
 
 import pytest
@@ -16,8 +18,9 @@ from flux_topo.model.nodeclass import pool_name
 from flux_topo.model.resources import Host, ResourceSet
 from flux_topo.rewrite.cluster import Cluster
 from flux_topo.rewrite.constraints import matching
+from flux_topo.rewrite.jobspec import apply_plan, restore_request
 from flux_topo.rewrite.planner import plan
-from flux_topo.rewrite.request import Request, Shape
+from flux_topo.rewrite.request import Request, Shape, forms_of
 from flux_topo.settings import PoolSettings, Settings
 
 NODES = 2
@@ -40,37 +43,57 @@ def has_room(room, shape):
     return fits(room, NODES, n=shape.total_slots, N=shape.nodes)
 
 
-def offered(cluster, chosen):
-    """Every (rank, cores, GPUs) from which Fluxion may fill one slot of the plan."""
-    form = chosen.form
+def offered(cluster, chosen, rungs=None):
+    """Every (rank, cores, GPUs) from which Fluxion may take GPUs for one slot of the plan."""
     for rank in cluster.resources.hosts.keys() - set(chosen.barred):
         kind = cluster.resources.kind_of(rank)
-        lanes = cluster.layout.types[form.lane].get(kind, ()) if form.lane else [kind]
-        big = [x for x in lanes if len(x.cores) >= form.shape.cores]
-        big = [x for x in big if len(x.gpus) >= form.shape.gpus]
-        whole = min(len(kind.cores) // form.shape.cores, len(kind.gpus) // form.shape.gpus)
-        if not form.shape.nodes or (len(big) if form.lane else whole) >= form.shape.slots:
-            yield from ((rank, Share(lane.cores, lane.gpus)) for lane in big)
+        for form, _ in rungs or chosen.rungs:
+            if cluster.matcher(kind).slots(form) < (form.slots if chosen.shape.nodes else 1):
+                continue
+            for need in form.needs:
+                if need.type == "gpu":
+                    yield rank, Share(kind.cores, kind.gpus)
+                elif need.total("gpu"):
+                    types = cluster.layout.types
+                    lanes = types[need.type if need.inside[-1].type == "gpu" else "lane"][kind]
+                    yield from ((rank, Share(lane.cores, lane.gpus)) for lane in lanes)
 
 
-@given(machines())
-def test_best_effort_keeps_the_counts_and_aligns_what_can_be(generated):
+@given(machines(), st.sampled_from(["prefer", "wait"]))
+def test_every_form_keeps_the_counts_and_the_first_aligns_what_can_be(generated, policy):
     record, machine = generated
     cluster = cluster_of(record, record)
     for shape in shapes(machine):
-        chosen = plan(Request(shape), cluster)
-        assert bool(chosen.form) == has_room(machine.room(shape.cores, shape.gpus), shape)
-        if not chosen.form:
+        chosen = plan(Request(shape, policy=policy), cluster)
+        assert bool(chosen.rungs) == has_room(machine.room(shape.cores, shape.gpus), shape)
+        if not chosen.rungs:
             continue
-        asked = chosen.form.shape
-        assert asked.total_slots * asked.cores == shape.total_slots * shape.cores
-        assert asked.total_slots * asked.gpus == shape.total_slots * shape.gpus
-        assert not chosen.barred
-        places = list(offered(cluster, chosen))
-        if chosen.form.lane:
-            assert has_room(len(places) // NODES, asked)
+        assert (chosen.shape, chosen.barred) == (shape, ())
+        for form, _ in chosen.rungs:
+            assert form.slots * form.each("core") == shape.slots * shape.cores
+            assert form.slots * form.each("gpu") == shape.slots * shape.gpus
+        assert policy == "wait" or chosen.rungs[-1].form.is_plain
         if has_room(machine.aligned_room(shape.cores, shape.gpus), shape):
+            places = offered(cluster, chosen, chosen.rungs[: 1 if policy == "prefer" else None])
             assert all(len(machine.by_domain(share)) == 1 for _, share in places), shape
+
+
+@given(machines(), st.sampled_from(["prefer", "wait", "restricted"]))
+def test_a_plan_can_be_taken_out_of_a_jobspec_again(generated, policy):
+    record, machine = generated
+    cluster = cluster_of(record, record)
+    for shape in shapes(machine):
+        leaves = [{"type": "core", "count": shape.cores}, {"type": "gpu", "count": shape.gpus}]
+        top = {"type": "slot", "count": shape.slots, "label": "task", "with": leaves}
+        top = {"type": "node", "count": shape.nodes, "with": [top]} if shape.nodes else top
+        original = {"resources": [top], "tasks": [], "attributes": {"system": {"topo": {}}}}
+        jobspec, request = copy.deepcopy(original), Request(shape, policy=policy)
+        with contextlib.suppress(NeverFits):
+            apply_plan(jobspec, request, chosen := plan(request, cluster))
+            assert not chosen.rungs or forms_of(jobspec)[0] == [rung.form for rung in chosen.rungs]
+        assert Request.from_jobspec(jobspec).shape == shape
+        restore_request(jobspec)
+        assert jobspec == original
 
 
 @given(machines())
@@ -87,7 +110,7 @@ def test_single_numa_node_refuses_exactly_what_the_hardware_cannot_do(generated)
                 plan(request, cluster)
 
 
-@given(machines(), machines(), st.sampled_from(["best-effort", "restricted", "none"]))
+@given(machines(), machines(), st.sampled_from(["prefer", "wait", "restricted", "none"]))
 def test_no_plan_offers_a_reserved_gpu(first, second, policy):
     records = first[0], second[0]
     reserved = pool_name(records[0].gpus[0])
@@ -110,7 +133,7 @@ def test_a_small_job_can_be_aligned_on_every_class(generated):
     cluster = cluster_of(*(record for record, _ in generated))
     for kind in cluster.resources.kinds:
         checked_graph(kind, cluster.layout)
-    chosen = plan(Request(Shape(None, 1, 1, 1)), cluster)
+    chosen = plan(Request(Shape(None, 1, 1, 1), policy="wait"), cluster)
     places = list(offered(cluster, chosen))
     assert {rank for rank, _ in places} == set(cluster.resources.hosts)
     assert all(len(generated[rank][1].by_domain(share)) == 1 for rank, share in places)

@@ -41,6 +41,7 @@ local broker = {
         return 1
     end,
     recv = function() return {} end,
+    rpc = function() return nil, "No such file or directory" end,
 }
 package.loaded.flux = {new = function() return broker end}
 

@@ -8,6 +8,7 @@ import pytest
 from support.commands import topo
 from support.jobs import sandbox_jobs
 
+from flux_topo.encode.labelling import with_current_labels
 from flux_topo.encode.lanes import layout_of
 from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import load_settings
@@ -40,10 +41,19 @@ def test_the_settings():
 
 
 @pytest.mark.parametrize("lanes", ["full", "lean"])
-def test_labels_yield_the_lanes_that_their_graph_has(lanes):
-    document = stored(lanes)
-    digest = document["scheduling"]["graph"]["nodes"][0]["metadata"]["properties"]["topo-layout"]
-    assert layout_of(ResourceSet.from_json(document)).digest == digest
+def test_the_graph_is_renewed_from_its_labels_alone(lanes):
+    old = ResourceSet.from_json(stored(lanes))
+    new = with_current_labels(old)
+    assert layout_of(old).outdated
+    assert not layout_of(new).outdated
+    assert [kind.node_class for kind in new.kinds] == [kind.node_class for kind in old.kinds]
+    assert (new.hosts, [*new.properties.values()]) == (old.hosts, [*old.properties.values()])
+
+
+@pytest.mark.parametrize(("lanes", "digest"), [("full", "FULL"), ("lean", "LEAN")])
+def test_the_lanes_of_graph_version_2_stay_as_they_are(lanes, digest):
+    """Other lanes for the same labels need a new GRAPH_VERSION."""
+    assert layout_of(with_current_labels(ResourceSet.from_json(stored(lanes)))).digest == digest
 
 
 @pytest.mark.flux

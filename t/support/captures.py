@@ -14,6 +14,12 @@ EXPECTED = {
     name.removesuffix(".xml"): facts
     for name, facts in (json.loads(_EXPECTED.read_text()) if _EXPECTED.exists() else {}).items()
 }
+#: Those in cloud/, which break what tests of every capture assume.
+CLOUD = {
+    f"cloud/{name.removesuffix('.xml')}": facts
+    for path in SHARED.glob("topologies/cloud/expected.json")
+    for name, facts in json.loads(path.read_text()).items()
+}
 
 
 def shared(relative):

@@ -1,9 +1,10 @@
 """Judge grants from the facts in expected.json, with none of the product's logic."""
 
 from collections import Counter
+from itertools import combinations
 
 from flux_topo.bundled import SAMPLES
-from support.captures import EXPECTED, capture, ids, names
+from support.captures import CLOUD, EXPECTED, capture, ids, names
 
 #: The project's own sample, as its XML has it, so that the suite means something without ../shared.
 SAMPLE = "sample"
@@ -22,7 +23,8 @@ class Machine:
     def named(cls, name):
         if name == SAMPLE:
             return cls(32, {0: ids("0-15"), 1: ids("16-31")}, [1, 1, 1, 1, 0, 0, 0, 0])
-        facts = EXPECTED[name]
+        capture(name)  # Skips the test where it is absent.
+        facts = (EXPECTED | CLOUD)[name]
         return cls(
             facts["cores"],
             {n["os_index"]: ids(n["cores"]) for n in facts["numa"] if not n.get("memory_only")},
@@ -51,6 +53,24 @@ class Machine:
             for share in grant.values()
             for cores, gpus in self.by_domain(share).values()
         )
+
+    def fewest_domains(self, c, g):
+        """How many domains one slot needs."""
+        gpus = Counter(self.gpu_domains)
+        sizes = [(len(cores), gpus[d]) for d, cores in self.domain_cores.items()]
+        for count in range(1, len(sizes) + 1):
+            for chosen in combinations(sizes, count):
+                if sum(x for x, _ in chosen) >= c and sum(x for _, x in chosen) >= g:
+                    return count
+        return None
+
+    def is_in_fewest_domains(self, grant, c, g):
+        """Whether each slot can be dealt as few domains as could hold it. Exact for slots that fit
+        one domain, and for jobs with one slot on each node."""
+        span = self.fewest_domains(c, g)
+        if span == 1:
+            return self.is_aligned(grant, c, g)
+        return all(len(self.by_domain(s)) <= span * len(s.gpus) // g for s in grant.values())
 
     def is_in_proportion(self, grant, c, g):
         return all(

@@ -35,6 +35,8 @@ class Workload:
 
     def submit(self, count, **extra):
         requests = [random_request(self.rng, self.machine, self.nodes) for _ in range(count)]
+        for request in requests:
+            request["topo"] = {"policy": self.rng.choice(["prefer", "wait"])}
         for request, jobid in zip(
             requests, self.jobs.call("submit", [r | extra for r in requests])
         ):
@@ -68,7 +70,7 @@ class Workload:
         return f"{self.requests[jobid]} has {self.jobs.events(jobid)[-2:]}"
 
     def audit(self, excused=()):
-        """Returns how many jobs were aligned, of those that could be."""
+        """Returns how many jobs were aligned, of those that could be and waited for that."""
         jobids = list(self.requests)
         held = defaultdict(list)
         aligned = 0
@@ -94,7 +96,7 @@ class Workload:
         return aligned
 
     def can_align(self, request, nodes):
-        if not request["g"] or request.get("exclusive"):
+        if not request["g"] or request.get("exclusive") or request["topo"]["policy"] != "wait":
             return False
         return fits(self.machine.aligned_room(request["c"], request["g"]), nodes, **request)
 
