@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from flux_topo.discover import backends, clib, isolate
@@ -79,6 +80,7 @@ _MEANS_LATENCY = 4
 # The PCI struct's layout depends on how libhwloc was configured. Its printed form does not.
 _PCI_ATTRIBUTES = re.compile(r"busid=(\S+) id=(\w{4}):(\w{4}) class=(\w{4})")
 _BOILERPLATE = re.compile("unknown object attribute|libxml2|minimalistic|discovery failed")
+_CPUS = "sys/devices/system/cpu"
 _NO_VENDOR_LIBRARIES = "-gl,-opencl,-cuda,-nvml,-rsmi,-levelzero"
 
 
@@ -93,13 +95,18 @@ def load_xml(text: str, name: str) -> Topology:
 
 
 def load_system(root: str) -> Topology:
-    """The topology under `root`, or this machine's if that has no CPUs. Binding plays no part."""
-    if not os.path.isdir(os.path.join(root, "sys/devices/system/cpu/cpu0/topology")):
-        settings = {"HWLOC_COMPONENTS": _NO_VENDOR_LIBRARIES}
-    elif root == "/":  # The x86 back end would visit each CPU, to learn what sysfs has said.
-        settings = {"HWLOC_COMPONENTS": f"{_NO_VENDOR_LIBRARIES},-x86"}
-    else:
+    """The topology under `root`. The caller's CPU binding plays no part."""
+    # Any CPU may be offline, cpu0 too, and then has no topology folder.
+    has_cpus = any(Path(root, _CPUS).glob("cpu[0-9]*/topology"))
+    if root == "/":  # The x86 back end would visit each CPU, to learn what sysfs has said.
+        settings = {"HWLOC_COMPONENTS": _NO_VENDOR_LIBRARIES + (",-x86" if has_cpus else "")}
+    elif has_cpus:
         settings = {"HWLOC_COMPONENTS": "linux,stop", "HWLOC_FSROOT": root}
+    else:
+        raise InputError(
+            f"{root}: no CPU in {_CPUS} has a topology folder; "
+            "copy them too, or name the node's hwloc XML in FLUX_HWLOC_XMLFILE"
+        )
     try:
         return _load(None, settings)
     except isolate.Failed as failure:
