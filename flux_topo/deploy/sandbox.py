@@ -91,6 +91,8 @@ def _real_brokers(
     env["FLUX_IPADDR_INTERFACE"] = "lo"  # Or the brokers of a child would meet on the network.
     env["FLUX_HWLOC_XMLFILE"] = str(folder / "node.xml")
     env["FLUX_HWLOC_XMLFILE_NOT_THISSYSTEM"] = "1"
+    # A child instance ignores that, and would cut the capture down to this host's CPU numbers.
+    env["HWLOC_THISSYSTEM"] = "0"
     env["FLUX_TOPO_SYSROOT"] = str(folder / "nodes" / ("{host}" if names[1:] else names[0]))
     env["FLUX_TOPO_SANDBOX"] = "1"  # The shell plugin then reports CPU bindings, and applies none.
     # Started from within a job, this is still no child of that job's instance.

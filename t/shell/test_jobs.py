@@ -247,7 +247,7 @@ def test_tasks_are_really_bound_on_this_host(tmp_path):
     cards = [nvidia(at("10"), 0), nvidia(at("20"), 1)]
     (tmp_path / "node.xml").write_text(machine_xml([[Domain(1), Domain(2, cards)]], smt=1))
     with sandbox("--exec", "--xml", tmp_path / "node.xml") as flux:
-        real = jobs.shell_under(tmp_path, "-u", "FLUX_TOPO_SANDBOX")
+        real = jobs.shell_under(tmp_path, "-u", "FLUX_TOPO_SANDBOX", "-u", "HWLOC_THISSYSTEM")
         command = "grep", "Cpus_allowed_list", "/proc/self/status"
 
         def allowed(*options):
