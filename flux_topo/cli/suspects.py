@@ -32,14 +32,16 @@ from flux_topo.show.words import aligned, printable
 def command(files: tuple[str, ...], days: float | None, top: int, as_json: bool) -> None:
     """Rank hosts by how unlikely their job failures are beside the other hosts'.
 
-    Reads this instance's history, or FILES of JSON, JSON lines or CSV ("-" is standard input).
-    Cancelled jobs do not count. Neither one user nor one job can make a host a suspect.
+    Reads this instance's history, or FILES of JSON, JSON lines, CSV or Slurm's sacct ("-" is
+    standard input). Cancelled jobs do not count. Neither one user nor one job can make a host a
+    suspect.
 
     \b
     Examples:
       flux topo suspects --days 7
       flux jobs -A -f inactive -c 0 --json > monday.json
       flux-topo suspects monday.json tuesday.csv
+      sacct -aP -S now-7days -o JobID,User,JobName,NodeList,State,End | flux-topo suspects -
     """
     since = max(0.0, time.time() - days * 86400) if days else 0.0
     jobs = read_history(files, since) if files else instance_history(Broker(), since)

@@ -1,20 +1,21 @@
-"""Finished jobs, from a Flux instance or from exported JSON and CSV."""
+"""Finished jobs, from a Flux instance or from exported JSON, CSV and sacct output."""
 
 from __future__ import annotations
 
-import csv
-import io
-import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from flux_topo.errors import InputError
 from flux_topo.files import MIB, StrPath, display_name, parse_json, read_text
+from flux_topo.health import sacct
+from flux_topo.health.columns import Records, columns_by_field
+from flux_topo.health.results import is_failure
+from flux_topo.health.tables import table_records
 from flux_topo.instance import jobid
 from flux_topo.instance.broker import Broker
 from flux_topo.model import hostlist
@@ -23,29 +24,11 @@ MAX_FILE = 1024 * MIB
 #: The most hosts, summed over the jobs of one source.
 MAX_PLACEMENTS = 100_000_000
 
-# The names that a field goes by, the best first, as `_fold` leaves them.
-_FIELDS = {
-    "hosts": ("nodelist", "hostlist", "hosts", "host", "hostname", "hostnames", "node"),
-    "result": ("result", "status", "st", "state", "success"),
-    "user": ("userid", "uid", "username", "user"),
-    "name": ("name", "jobname"),
-    "id": ("jobid", "id", "job"),
-    "end": ("tinactive", "end", "endtime", "tcleanup", "tsubmit"),
-}
-# Whether each result is a failure. None: the job says nothing about its hosts.
-_RESULTS = {
-    **dict.fromkeys(("completed", "cd", "success", "succeeded", "ok"), False),
-    **dict.fromkeys(("failed", "f", "failure", "timeout", "to", "nodefail", "outofmemory"), True),
-    **dict.fromkeys(("canceled", "cancelled", "ca", "preempted", "pending", "running"), None),
-    **dict.fromkeys(("new", "depend", "priority", "sched", "run", "cleanup", *"ndpsrc"), None),
-}
-_RESULT_CODES = {1: "completed", 2: "failed", 4: "canceled", 8: "timeout"}
-_SUCCESS = {"true": False, "yes": False, "1": False, "false": True, "no": True, "0": True}
 _BLANK: tuple[object, ...] = (None, "", "-", [])
-_HEADER_WITHIN = 50
+_NO_HOSTS = "None assigned"  # Slurm's words
+# Flux prints an id as f17A or ƒ17A. Older spreadsheets save that letter as a byte of their own.
+_FLUX_ID_MARK = re.compile("[ƒ\N{REPLACEMENT CHARACTER}]")
 _INSTANCE = "the instance's job list"
-
-_Records = Iterator[tuple[str, Any]]
 
 
 class Job(NamedTuple):
@@ -71,17 +54,26 @@ def instance_history(broker: Broker, since: float = 0.0) -> list[Job]:
 
 
 def read_history(paths: Iterable[StrPath], since: float = 0.0) -> list[Job]:
-    """The jobs in the files that ended after `since`. One that is in several counts once."""
-    seen: Counter[Job] = Counter()
+    """Read the jobs in the files that ended after `since`. One that is in several counts once."""
+    jobs: dict[tuple[object, ...], Job] = {}
     for path in paths:
-        text, name = read_text(path, MAX_FILE, codepage="cp1252"), display_name(path)
-        records = _json_records if re.match(r'\s*(\{|\[\s*[]{"[])', text) else _csv_records
-        seen |= Counter(_jobs(records(text, name), name, since))
-    return list(seen.elements())
+        # A job's name may have any bytes. Those that are not UTF-8 become U+FFFD.
+        text, name = read_text(path, MAX_FILE, codepage="utf-8"), display_name(path)
+        if re.match(r'\s*(\{|\[\s*[]{"[])', text):
+            records = _json_records(text, name)
+        else:
+            records = sacct.without_steps(table_records(text, name), name)
+        repeats: Counter[object] = Counter()
+        for job in _jobs(records, name, since):
+            # Not the user or the name, which sacct's fixed-width form cuts off.
+            key = job.id, job.hosts, job.failed, job.end
+            repeats[key] += 1
+            jobs.setdefault((*key, repeats[key]), job)
+    return list(jobs.values())
 
 
-def _json_records(text: str, name: str) -> _Records:
-    """JSON lines, a list of jobs, or the object that `flux jobs --json` prints."""
+def _json_records(text: str, name: str) -> Records:
+    """Yield the jobs of JSON lines, a list, `flux jobs --json` or `sacct --json`."""
     if re.match(r"\s*\{[^\n]*\}[ \t]*\n\s*\{", text):
         documents = [
             (f"line {number}", parse_json(line, f"{name}, line {number}"))
@@ -93,60 +85,15 @@ def _json_records(text: str, name: str) -> _Records:
     for where, document in documents:
         jobs = document.get("jobs") if isinstance(document, dict) else document
         if isinstance(jobs, list):
-            yield from ((f"{where} job {i}".lstrip(), job) for i, job in enumerate(jobs, 1))
+            records = [(f"{where} job {i}".lstrip(), job) for i, job in enumerate(jobs, 1)]
         else:
-            yield where or "line 1", document
+            records = [(where or "line 1", document)]
+        for place, job in records:
+            yield place, sacct.flat_json_job(job) if sacct.is_json_job(job) else job
 
 
-def _csv_records(text: str, name: str) -> _Records:
-    stream = io.StringIO(text)
-    skipped, delimiter, header = _find_header(stream, name)
-    rows = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
-    last = max(header.index(column) for field in _columns(header).values() for column in field[:1])
-    try:
-        for row in rows:
-            where = f"line {skipped + rows.line_num}"
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or cells[0].startswith("#") or cells == header:
-                continue
-            if any(cells[len(header) :]) or len(cells) <= last:
-                raise InputError(
-                    f"{name}, {where}: expected {len(header)} fields, found {len(cells)}"
-                    + (f"; quote a value that holds {delimiter!r}" if len(cells) > last else "")
-                )
-            yield where, dict(zip(header, cells))
-    except csv.Error as error:
-        raise InputError(f"{name}, line {skipped + rows.line_num}: bad CSV: {error}") from None
-
-
-def _find_header(stream: Iterator[str], name: str) -> tuple[int, str, list[str]]:
-    """Spreadsheets put titles above the header, and choose the delimiter by locale."""
-    for number, line in enumerate(itertools.islice(stream, _HEADER_WITHIN), 1):
-        for delimiter in ",;\t|":
-            try:
-                header = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
-            except csv.Error:
-                continue
-            columns = _columns(header)
-            if columns["hosts"] and columns["result"]:
-                return number, delimiter, header
-    raise InputError(
-        f"{name}: not a job history: expected JSON, or CSV with the columns nodelist and result"
-    )
-
-
-def _fold(word: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", word.lower())
-
-
-def _columns(keys: Iterable[str]) -> Mapping[str, list[str]]:
-    """The keys that can give each field."""
-    folded = {_fold(key): key for key in keys}
-    return {field: [folded[n] for n in names if n in folded] for field, names in _FIELDS.items()}
-
-
-def _jobs(records: _Records, name: str, since: float) -> list[Job]:
-    columns_of, hosts_of = lru_cache(1024)(_columns), lru_cache(None)(_hosts)
+def _jobs(records: Records, name: str, since: float) -> list[Job]:
+    hosts_of = lru_cache(None)(_hosts)
     jobs = []
     placements = 0
     known: set[str] = set()
@@ -157,7 +104,7 @@ def _jobs(records: _Records, name: str, since: float) -> list[Job]:
                 raise InputError("not a job: expected an object")
             found = {
                 field: next(((k, record[k]) for k in keys if record[k] not in _BLANK), ("", ""))
-                for field, keys in columns_of(tuple(record)).items()
+                for field, keys in columns_by_field(tuple(record)).items()
             }
             hosts, user, job_name, job_id, end = (
                 found[field][1] for field in ("hosts", "user", "name", "id", "end")
@@ -166,12 +113,11 @@ def _jobs(records: _Records, name: str, since: float) -> list[Job]:
                 unplaced = True
                 continue
             placed = True
-            failed = _failed(*found["result"])
-            if failed is None:
+            if hosts == _NO_HOSTS or (failed := is_failure(*found["result"])) is None:
                 continue
             if type(job_id) is int and 0 <= job_id < 1 << 64 and "t_inactive" in record:
                 job_id = jobid.encode(job_id)
-            job_id = f"{name}, {where}" if job_id == "" else str(job_id).replace("ƒ", "f")
+            job_id = f"{name}, {where}" if job_id == "" else _FLUX_ID_MARK.sub("f", str(job_id))
             hosts = hosts_of(",".join(map(str, hosts)) if isinstance(hosts, list) else str(hosts))
             job = Job(job_id, hosts, failed, str(user), str(job_name), _time(end))
             if since and not job.end:
@@ -193,23 +139,12 @@ def _jobs(records: _Records, name: str, since: float) -> list[Job]:
 
 
 def _hosts(text: str) -> tuple[str, ...]:
+    if text.endswith("+"):
+        raise InputError(
+            f"sacct cut the node list {text[:40]!r} short; export with sacct -P, or NodeList%200"
+        )
     # Several brokers may share a host, and host names have no letter case.
     return tuple(dict.fromkeys(hostlist.parse(text.lower())))
-
-
-def _failed(key: str, value: Any) -> bool | None:
-    if not key:
-        raise InputError("not a job: it has no result")
-    if key == "result" and type(value) is int:
-        value = _RESULT_CODES.get(value, value)
-    elif key == "state" and type(value) is int and value < 64:  # Flux's states before INACTIVE
-        return None
-    word = _fold(str(value).partition(" by ")[0])
-    results = _SUCCESS if _fold(key) == "success" else _RESULTS
-    if word not in results:
-        expected = "true or false" if results is _SUCCESS else "COMPLETED, FAILED or CANCELED"
-        raise InputError(f"{key} is {str(value)[:40]!r}; expected a word such as {expected}")
-    return results[word]
 
 
 def _time(value: Any) -> float:

@@ -49,6 +49,9 @@ FORMS = {
     .replace("CANCELED", "Cancelled by 17")
     .replace("n1", "N1")
     .encode(),
+    "a comma in a heading": SEMICOLONS.replace("\n", ";Time (h,m)\n", 1).encode(),
+    "quoted, with bars": SEMICOLONS.replace(";", "|").replace("app", '"app"').encode(),
+    "a Windows code page": ("Übersicht\n" + CSV.replace("\nf", "\nƒ")).encode("cp1252"),
     "two exports joined": (CSV + CSV.splitlines()[0]).encode(),
     "JSON lines": LINES.encode(),
     "gzip": gzip.compress(LINES.encode()),
