@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 import click
 
-from flux_topo.explain.kubernetes import read_request
+from flux_topo.kubernetes.translate import read_request
 from flux_topo.show.words import printable
 
 

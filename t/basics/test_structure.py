@@ -26,7 +26,7 @@ FLOW = [
     {"verify"},
     {"instance"},
     {"deploy", "show"},
-    {"explain", "health", "api"},
+    {"explain", "health", "kubernetes", "api"},
     {"cli"},
     {"__init__", "__main__"},
 ]

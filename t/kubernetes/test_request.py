@@ -9,9 +9,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import refusal, run, topo
+from support.manifests import container, template, workload
 
 from flux_topo.errors import InputError
-from flux_topo.explain.kubernetes import read_request, translate
+from flux_topo.kubernetes.translate import read_request, translate
 
 MINICLUSTER = Path(__file__).with_name("minicluster.yaml")
 
@@ -55,18 +56,6 @@ def test_devices_are_counted_by_exact_name_in_any_order_and_form(case):
             ", ".join(f"{name}={value}" for name, value in order.items()),
         ):
             assert translate(text).gpus_per_task == gpus
-
-
-def container(cpu=1, gpus=0, **more):
-    return {"resources": {"limits": {"cpu": cpu, "nvidia.com/gpu": gpus}}, **more}
-
-
-def template(*containers, **more):
-    return {"template": {"spec": {"containers": containers}}, **more}
-
-
-def workload(kind, name="w", **spec):
-    return json.dumps({"kind": kind, "metadata": {"name": name}, "spec": spec})
 
 
 TFJOB = workload(

@@ -1,0 +1,1 @@
+"""Turn a Kubernetes manifest into the options of `flux run`."""
