@@ -28,6 +28,8 @@ _BLANK: tuple[object, ...] = (None, "", "-", [])
 _NO_HOSTS = "None assigned"  # Slurm's words
 # Flux prints an id as f17A or ƒ17A. Older spreadsheets save that letter as a byte of their own.
 _FLUX_ID_MARK = re.compile("[ƒ\N{REPLACEMENT CHARACTER}]")
+#: A smaller number is no time in seconds. A spreadsheet counts days, and is now near 47,000.
+_EARLIEST_END = 1_000_000
 _INSTANCE = "the instance's job list"
 
 
@@ -120,7 +122,7 @@ def _jobs(records: Records, name: str, since: float) -> list[Job]:
             job_id = f"{name}, {where}" if job_id == "" else _FLUX_ID_MARK.sub("f", str(job_id))
             hosts = hosts_of(",".join(map(str, hosts)) if isinstance(hosts, list) else str(hosts))
             job = Job(job_id, hosts, failed, str(user), str(job_name), _time(end))
-            if since and not job.end:
+            if since and job.end < _EARLIEST_END:
                 raise InputError("--days needs an end time, in seconds or as 2031-01-31T12:00")
             placements += len(hosts)
             known.update(hosts)

@@ -36,20 +36,24 @@ def fixed_width_records(lines: Sequence[str], start: int, name: str) -> Records:
     header: list[str] = []
     row, width = re.compile(b""), 0
     for number, line in enumerate(lines[start:], start + 1):
-        ruler = lines[number] if number < len(lines) else ""
-        if RULER.fullmatch(ruler):  # The next of several joined outputs may have other columns.
-            widths = [len(dashes) for dashes in ruler.split()]
-            header = [line[slice(*run.span())].strip() for run in re.finditer("-+", ruler)]
+        if not line.strip() or RULER.fullmatch(line):
+            continue
+        # The next of several joined outputs may have other columns.
+        ruler = RULER.fullmatch(lines[number]) if number < len(lines) else None
+        if ruler:
+            widths = [len(dashes) for dashes in ruler[0].split()]
             row, width = _row_pattern(widths), sum(widths) + len(widths)
-        elif line.strip() and not RULER.fullmatch(line):
-            # sacct counts bytes, and may cut a character in two.
-            data = line.encode().replace("\N{REPLACEMENT CHARACTER}".encode(), b"\xff")
-            if not (match := row.fullmatch(data.ljust(width))):
-                raise InputError(
-                    f"{name}, line {number}: the row does not line up with the header; "
-                    "export with sacct -P"
-                )
-            cells = (cell.decode(errors="replace").strip() for cell in match.groups())
+        # sacct counts bytes, and may cut a character in two.
+        data = line.encode().replace("\N{REPLACEMENT CHARACTER}".encode(), b"\xff")
+        if not (match := row.fullmatch(data.ljust(width))):
+            raise InputError(
+                f"{name}, line {number}: {line[:20]!r}... does not line up with the dashes under "
+                "the header; export with sacct -P"
+            )
+        cells = [cell.decode(errors="replace").strip() for cell in match.groups()]
+        if ruler:
+            header = cells
+        else:
             yield f"line {number}", dict(zip(header, cells))
 
 
@@ -144,7 +148,7 @@ def flat_json_job(job: dict[str, Any]) -> dict[str, Any]:
     state = job["state"].get("current")
     if isinstance(state, list):  # Newer versions list the base state, then its flags.
         state = next((word for word in reversed(state) if word not in _HIDDEN_FLAGS), None)
-    job_id = job["job_id"]
+    job_id = str(_number(job, "job_id"))
     if array := _number(job, "array", "job_id"):
         job_id = f"{array}_{_number(job, 'array', 'task_id')}"
     elif leader := _number(job, "het", "job_id"):
@@ -159,7 +163,11 @@ def flat_json_job(job: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _number(job: dict[str, Any], table: str, key: str) -> Any:
-    """Return `job[table][key]`. Newer versions wrap some numbers as {"set": true, "number": 3}."""
-    value = job[table].get(key) if isinstance(job.get(table), dict) else None
-    return value.get("number") if isinstance(value, dict) else value
+def _number(value: Any, *keys: str) -> int:
+    """Return the whole number under `keys`, or 0. Newer versions wrap some as {"number": 3}."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    try:
+        return int(value["number"] if isinstance(value, dict) else value)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return 0

@@ -122,7 +122,8 @@ def test_the_table_and_days(saved):
     assert first.split()[:3] + first.split()[-2:] == ["n4", "50", "40", "394,384,374", "suspect"]
     assert verdict == "Suspects: n4 (jobs: 500, failed: 40, hosts: 10)"
     assert topo("suspects", "--days=7", path).stdout.startswith("No suspects (jobs: 100,")
-    assert "needs an end time" in refusal("suspects", "--days=7", saved("host,result\nn1,F\n"))
+    for text in "host,result\nn1,F\n", "host,result,end\nn1,F,47858.5\n":  # A spreadsheet's days
+        assert "needs an end time" in refusal("suspects", "--days=7", saved(text))
 
 
 VALUES = st.recursive(

@@ -126,6 +126,18 @@ def test_short_and_cut_states(read):
     assert [found.failed for found in jobs] == [False] + [True] * 5
 
 
+@pytest.mark.parametrize("spelling", [str, float])
+def test_json_numbers_that_another_program_saved(read, spelling):
+    document = json.loads(as_json([row("140"), row("7_2")]), parse_int=spelling)
+    assert read(json.dumps(document).encode()) == [job("140"), job("7_2")]
+
+
+def test_json_parts_of_a_heterogeneous_job(read):
+    document = json.loads(as_json([row("141")]))
+    document["jobs"][0]["het"] = {"job_id": 140, "job_offset": {"set": True, "number": 1}}
+    assert read(json.dumps(document).encode()) == [job("140+1")]
+
+
 def test_json_flags_count_as_they_do_in_text(read):
     states = ["FAILED,COMPLETING", "NODE_FAIL,REQUEUED", "FAILED,LAUNCH_FAILED"]
     assert read(as_json([row(str(i), s) for i, s in enumerate(states)])) == [job("2", True)]
@@ -189,7 +201,8 @@ BAD = {
     "cut the node list 'node[001-004,0+'": fixed([row("1", hosts="node[001-004,007]")]),
     "JobID is cut off": fixed([row("12345678_1000")], NO_USER),
     "JobID is missing": parsable([row("1.batch", name="batch")], ("JobName", *NO_USER[1:])),
-    "line 3: the row does not line up": fixed([row("1")]).replace(b"\n1 ", b"\n1    " + b" " * 20),
+    "line 3: 'xx1 ": fixed([row("1")]).replace(b"\n1 ", b"\nxx1 "),
+    "does not line up with the dashes": b"\x1b[32m" + fixed([row("1")]),
     "State is 'COMPL+'": parsable([row("1", "COMPL+")]),
     "line 2: expected 6 fields, found 3": parsable([row("1")]).partition(b"|n1")[0],
     "which '|' is part of JobName or Comment": parsable(
