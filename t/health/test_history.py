@@ -49,6 +49,9 @@ FORMS = {
     .replace("CANCELED", "Cancelled by 17")
     .replace("n1", "N1")
     .encode(),
+    "a comma in a heading": SEMICOLONS.replace("\n", ";Time (h,m)\n", 1).encode(),
+    "quoted, with bars": SEMICOLONS.replace(";", "|").replace("app", '"app"').encode(),
+    "a Windows code page": ("Übersicht\n" + CSV.replace("\nf", "\nƒ")).encode("cp1252"),
     "two exports joined": (CSV + CSV.splitlines()[0]).encode(),
     "JSON lines": LINES.encode(),
     "gzip": gzip.compress(LINES.encode()),
@@ -119,7 +122,8 @@ def test_the_table_and_days(saved):
     assert first.split()[:3] + first.split()[-2:] == ["n4", "50", "40", "394,384,374", "suspect"]
     assert verdict == "Suspects: n4 (jobs: 500, failed: 40, hosts: 10)"
     assert topo("suspects", "--days=7", path).stdout.startswith("No suspects (jobs: 100,")
-    assert "needs an end time" in refusal("suspects", "--days=7", saved("host,result\nn1,F\n"))
+    for text in "host,result\nn1,F\n", "host,result,end\nn1,F,47858.5\n":  # A spreadsheet's days
+        assert "needs an end time" in refusal("suspects", "--days=7", saved(text))
 
 
 VALUES = st.recursive(
