@@ -36,11 +36,11 @@ def read_text(
     limit: int = MAX_SMALL_FILE,
     *,
     may_be_empty: bool = False,
-    codepage: str | None = None,
+    errors: str = "strict",
 ) -> str:
     """Read `path` ("-" is standard input): UTF-8 or UTF-16, perhaps with gzip, a BOM or CRLF.
 
-    `codepage` reads a file that is not UTF-8, as a spreadsheet's plain CSV is not.
+    `errors` is as for `bytes.decode`.
     """
     name = display_name(path)
     try:
@@ -58,14 +58,12 @@ def read_text(
     if data.startswith(b"\x1f\x8b"):
         data = _gunzip(data, name, limit)
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError as error:
-        if not codepage or error.encoding != "utf-8":
-            line = data.count(b"\n", 0, error.start) + 1
-            raise InputError(
-                f"{name}: not {error.encoding} text at line {line}; save the file as UTF-8"
-            ) from None
-        text = data.decode(codepage, "replace")
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{name}: not {error.encoding} text at line {line}; save the file as UTF-8"
+        ) from None
     if not may_be_empty and (not text or text.isspace()):
         raise InputError(f"{name}: the file is empty")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -28,8 +28,8 @@ LANE = "lane"
 ALIASES = "lane-a", "lane-b"
 #: Keep the parts of a slot in one socket, or together on a node.
 SOCKET, NODE_WIDE = "lane-socket", "lane-node"
-#: For jobs without GPUs: the spare cores of a domain.
-SPARE = "lane-cpu"
+#: For jobs without GPUs: the spare cores of a domain, and all of its cores.
+SPARE, CORES = "lane-spare", "lane-cores"
 #: Like LANE, but with some GPUs only. The rest of the name says which.
 SUBSET = "lane-only-"
 
@@ -108,7 +108,7 @@ def _layout(kinds: tuple[Kind, ...]) -> Layout:
         return Layout({})
     if any(label.lanes != "none" and label.graph < GRAPH_VERSION for label in labels):
         return Layout({DOMAIN: {kind: _domain_lanes(kind) for kind in kinds}}, outdated=True)
-    names = DOMAIN, LANE, *ALIASES, SOCKET, NODE_WIDE, SPARE
+    names = DOMAIN, LANE, *ALIASES, SOCKET, NODE_WIDE, CORES, SPARE
     types: dict[str, dict[Kind, tuple[Lane, ...]]] = {name: {} for name in names}
     for kind in kinds:
         for name, lanes in _lanes_of(kind, full=lane_set == "full").items():
@@ -128,6 +128,12 @@ def _lanes_of(kind: Kind, *, full: bool) -> dict[str, tuple[Lane, ...]]:
         for domain in _gpuless_last(kind)
         for cores in [spare_cores(kind, domain)]
         for _ in cores[: _copies(cores)]
+    )
+    # Once the spare cores are gone, there is room for about one slot for each GPU.
+    lanes[CORES] = tuple(
+        Lane(domain.cores)
+        for domain in _gpuless_last(kind)
+        for _ in range(min(len(domain.gpus) + 1, _MOST_COPIES))
     )
     if len(places) == 1 or not lanes[LANE]:
         return lanes

@@ -17,7 +17,7 @@ from flux_topo.rewrite.request import Request
 
 _DOUBT = Cause(
     "lane-taken",
-    "Enough is free, but it needs a numanode vertex to itself, and another job may hold that.",
+    "Enough is free, but a domain serves only so many such slots, and others may have them.",
 )
 _NOT_FREE = "no aligned place is free now, and its policy does not wait for one"
 

@@ -39,7 +39,7 @@ _ODD_FORM = Cause(
 )
 _DOUBT = Cause(
     "lane-taken",
-    "Enough is free, but it needs a numanode vertex to itself, and another job may hold that.",
+    "Enough is free, but a domain serves only so many such slots, and others may have them.",
 )
 _NO_CAUSE = Cause(
     "unknown",

@@ -60,7 +60,7 @@ def read_history(paths: Iterable[StrPath], since: float = 0.0) -> list[Job]:
     jobs: dict[tuple[object, ...], Job] = {}
     for path in paths:
         # A job's name may have any bytes. Those that are not UTF-8 become U+FFFD.
-        text, name = read_text(path, MAX_FILE, codepage="utf-8"), display_name(path)
+        text, name = read_text(path, MAX_FILE, errors="replace"), display_name(path)
         if re.match(r'\s*(\{|\[\s*[]{"[])', text):
             records = _json_records(text, name)
         else:

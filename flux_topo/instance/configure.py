@@ -9,6 +9,7 @@ from typing import Any
 
 from flux_topo.bundled import ETC
 from flux_topo.encode.fluxion import RESOURCE, filters_allow_lanes, fluxion_config
+from flux_topo.encode.lanes import layout_of
 from flux_topo.errors import TopoError
 from flux_topo.files import StrPath
 from flux_topo.instance.versions import has_alternatives
@@ -26,6 +27,16 @@ def topo_config(
     return merged_config(config, fluxion_config(resources), rewrite)
 
 
+def with_alternatives(config: Mapping[str, Any], resources: ResourceSet) -> dict[str, Any]:
+    """A copy of `config`, with only what the alternatives of jobs on `resources` need."""
+    layout = layout_of(resources)
+    if not layout.types or layout.outdated:
+        return dict(config)
+    merged = topo_config(config, resources)
+    traverser = {key: x for key, x in merged[RESOURCE].items() if key == "traverser"}
+    return {**config, "ingest": merged["ingest"], RESOURCE: config.get(RESOURCE, {}) | traverser}
+
+
 def merged_config(
     config: Mapping[str, Any], fluxion: Mapping[str, Any], rewrite: StrPath | None
 ) -> dict[str, Any]:
@@ -41,8 +52,8 @@ def merged_config(
         if own.get("load-format") == "rv1exec_force":  # It would ignore the graph.
             own["load-format"] = "rv1exec"
         merged[name] = table | own
-        if not has_alternatives() and "traverser" not in own:
-            merged[name].pop("traverser", None)
+        if "traverser" in table.keys() - own.keys() and not has_alternatives():
+            del merged[name]["traverser"]
     frobnicator = merged.setdefault("ingest", {}).setdefault("frobnicator", {})
     frobnicator["plugins"] = _with_rewrite(config, rewrite)
     if exposed_validators(merged):

@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from flux_topo.encode.lanes import ALIASES, DOMAIN, LANE, NODE_WIDE, SOCKET, SPARE
+from flux_topo.encode.lanes import ALIASES, CORES, DOMAIN, LANE, NODE_WIDE, SOCKET, SPARE
 from flux_topo.encode.places import Place, domains_of, places_of
 from flux_topo.model.resources import Kind
 from flux_topo.rewrite.cluster import Cluster
@@ -110,21 +110,19 @@ class Ladders:
     def without_gpus(self) -> list[Rung]:
         """Each slot in one domain, and first of all in cores that no GPU needs."""
         _, slots, cores, _, _ = self.shape
-        if SPARE not in self.cluster.layout.types:  # One lane a domain would slow every match.
+        if CORES not in self.cluster.layout.types:
             return []
         if all(not k.gpus and (cores == 1 or len(domains_of(k)) == 1) for k in self.nodes):
             return []
         # Joined slots take fewer lanes, of which a domain has only so many.
         joined = self._fitting(self._joined(SPARE, largest_first=True), 1)
-        single = [
-            Form.in_lane(name, slots, cores, 0) for name in (SPARE, DOMAIN)[: 1 + (cores > 1)]
-        ]
+        single = [Form.in_lane(name, slots, cores, 0) for name in (SPARE, CORES)[: 1 + (cores > 1)]]
         return self._fitting([*joined, *(Rung(form, "aligned") for form in single)])
 
     def _one_domain(self) -> list[Rung]:
         _, slots, cores, gpus, _ = self.shape
         if not gpus:
-            forms = (Form.in_lane(name, slots, cores, 0) for name in (SPARE, DOMAIN))
+            forms = (Form.in_lane(name, slots, cores, 0) for name in (SPARE, CORES, DOMAIN))
             rungs = self._fitting(Rung(form, "aligned") for form in forms)
             return rungs[-1:] if self.cluster.why_no_ladders else rungs
         if self.cluster.layout.outdated or self.cluster.exhaustive:

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import filterfalse
 
 from flux_topo.encode.blueprint import NODE, blueprint_of
-from flux_topo.encode.lanes import DOMAIN, SPARE, Layout, Vertex
+from flux_topo.encode.lanes import CORES, DOMAIN, SPARE, Layout, Vertex
 from flux_topo.model.resources import Kind
 from flux_topo.rewrite.forms import Form, Need
 
@@ -49,7 +49,7 @@ class Matcher:
 
     def _busy(self, cores: _Ids, gpus: _Ids, surely: bool) -> set[Vertex]:
         busy = {Vertex("core", i) for i in cores} | {Vertex("gpu", i) for i in gpus}
-        for name in (DOMAIN, SPARE) if surely and cores else ():
+        for name in (DOMAIN, SPARE, CORES) if surely and cores else ():
             lanes = self._below[NODE].get(name, ())
             busy.update(x for x in lanes if not busy.isdisjoint(self._below[x]["core"]))
         return busy

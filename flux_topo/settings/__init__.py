@@ -109,7 +109,7 @@ def parse_settings(text: str, name: str) -> Settings:
     try:
         document = parse_toml(text)
         version = document.pop("version", VERSION)
-        if version != VERSION:
+        if type(version) is not int or version != VERSION:
             raise InputError(
                 f"version is {version!r}; this flux-topo reads only version = {VERSION}"
             )

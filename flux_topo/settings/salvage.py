@@ -7,23 +7,24 @@ import re
 from dataclasses import replace
 
 from flux_topo.errors import InputError
+from flux_topo.files import read_text
 from flux_topo.settings import PoolSettings, QueueSettings, Settings, find_settings
 
-_SUBJECT = re.compile(r"""\b(?:pools\W+|(?=\w+-\w+-[\w-]*\d+gb\b))([\w-]+)|queues\W+([\w-]+)""")
+#: A pool, by its table or by the form of its name, or a queue.
+_SUBJECT = re.compile(r"(?:\bpools\W+|\b(?=[a-z]+-[\w-]+gb\b))([\w-]+)|\bqueues\W+([\w-]+)", re.I)
 _STRICT = {"single": "single-numa-node", "restr": "restricted"}
 
 
 def salvaged(last_good: Settings) -> Settings:
     """`last_good`, with any reservation or strict policy that the file may mean to add."""
     try:
-        with open(find_settings() or os.devnull, encoding="ascii", errors="ignore") as stream:
-            text = re.sub("#.*|\0", "", stream.read(1 << 20))
-    except (OSError, InputError):
+        text = read_text(find_settings() or os.devnull, may_be_empty=True, errors="replace")
+    except InputError:
         return last_good
     pools, queues = dict(last_good.pools), dict(last_good.queues)
     placement = last_good.placement
     pool = queue = None
-    for line in text.splitlines():
+    for line in re.sub("#.*", "", text).splitlines():
         subject = _SUBJECT.search(line)
         if subject or line.lstrip().startswith(("[", "placement")):
             pool, queue = subject.groups() if subject else (None, None)

@@ -58,9 +58,9 @@ def test_bad_files_are_named_with_the_cause(tmp_path, data, words):
         parse_json(read_text(tmp_path / "file", MIB), "file")
 
 
-def test_a_spreadsheets_code_page_is_read_on_request(tmp_path):
+def test_stray_bytes_are_replaced_on_request(tmp_path):
     (tmp_path / "file").write_bytes("ƒ2abc".encode("cp1252"))
-    assert read_text(tmp_path / "file", codepage="cp1252") == "ƒ2abc"
+    assert read_text(tmp_path / "file", errors="replace") == "\ufffd2abc"
 
 
 def test_an_endless_file_is_refused():

@@ -179,3 +179,31 @@ def test_outside_text_stays_text():
     status = status_of(Snapshot(cluster, {0: Usage(kind)}, {0: "drained: \x1b[2Jbad\nfan"}))
     assert "drained: ?[2Jbad?fan" in status_text(status)
     assert r'{queue="a\"b\\c\n",host="node0"}' in prometheus_text(replace(status, queue='a"b\\c\n'))
+
+
+@pytest.mark.flux
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--cores=6",
+        "--cores=6 --tasks-per-core=2",
+        "-N2 --cores=8 --gpus-per-node=2",
+        "-N2 --cores=8 -x",
+        "-N2 --tasks-per-node=4",
+        "-N2 --tasks-per-node=4 --gpus-per-node=8 -t 30",
+        "-N1 --tasks-per-core=1 --gpus-per-node=2 -t 1.5h",
+        "-N2 --cores=7",
+        "--gpus-per-node=1",
+        "--tasks-per-node=2",
+        "-n2 --cores=4",
+        "-N1 --tasks-per-node=1 --tasks-per-core=1",
+        "-t soon",
+    ],
+)
+def test_fit_takes_every_size_option_of_flux_run(r_file, options):
+    theirs = run("flux", "submit", "--dry-run", *options.split(), "true", status=None)
+    if theirs.returncode:
+        assert refusal("fit", "--resources", r_file, *options.split())
+    else:
+        answer = json.loads(topo("fit", "--json", "--resources", r_file, *options.split()).stdout)
+        assert answer["request"] == str(Request.from_jobspec(json.loads(theirs.stdout)).shape)

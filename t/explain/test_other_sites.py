@@ -75,8 +75,11 @@ def test_queues_limits_and_backfill(open_site, tmp_path):
 
         config = json.loads(site.flux("config", "get"))
         config["queues"]["small"]["policy"]["limits"]["job-size"]["max"]["ngpus"] = 2
+        config["queues"]["small"]["policy"]["limits"]["duration"] = "2h"
         site.flux("config", "load", stdin=json.dumps(config))
         assert site.causes("fit", "-n3", "-g1", status=4) == ["limit"]
+        assert site.causes("fit", "-g1", "-t121", status=4) == ["limit"]
+        assert site.json("fit", "-g1", "-t2h")["verdict"] == "now"
         with pytest.raises(Refused, match="exceeds policy limit"):
             site.jobs.submit(n=3, g=1)
 

@@ -102,14 +102,15 @@ def test_a_large_slot_leaves_the_rest_of_its_domain_to_others(one_node):
     one_node.jobs.start(c=4, g=3, **STRICT)
 
 
-def test_fit_does_not_claim_to_know_who_holds_a_numanode(one_node):
-    together = {"c": 9, "topo": {"together": True}}
-    for _ in range(2):
-        one_node.jobs.start(**together)
-    assert one_node.text("fit", "-c7", "--topo-together").startswith("Probably:")
-    job = one_node.jobs.submit(**together | {"c": 7})
-    answer = one_node.json("why", job, status=3)
-    assert (answer["causes"][0]["name"], answer["certain"]) == ("lane-taken", False)
+def test_fit_does_not_claim_to_know_who_holds_a_numanode(open_site):
+    with open_site("--xml", SAMPLE, settings="graph.lanes = 'lean'") as site:
+        together = {"c": 9, "topo": {"together": True}}
+        for _ in range(2):
+            site.jobs.start(**together)
+        assert site.text("fit", "-c7", "--topo-together").startswith("Probably:")
+        answer = site.json("why", site.jobs.submit(**together | {"c": 7}), status=3)
+        assert (answer["causes"][0]["name"], answer["certain"]) == ("lane-taken", False)
+        site.jobs.clear()
 
 
 def test_drained_nodes(one_node):

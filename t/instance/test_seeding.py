@@ -71,6 +71,30 @@ class TestUnderAGraph:
             instance.flux("topo", "reload")
             yield instance
 
+    @pytest.mark.parametrize("policy", ["single-numa-node", "wait"])
+    def test_an_allocation_inherits_its_jobs_policy_at_any_depth(self, top, policy):
+        whole = "-N1", "--exclusive"
+        with (
+            child(top, *whole, "--requires=host:n0", f"--topo-policy={policy}") as outer,
+            child(outer, *whole) as inner,
+            jobs_in(inner) as jobs,
+        ):
+            jobs.start(c=16)
+            jobs.start(c=4, g=4)
+            job = jobs.submit(g=1)
+            assert jobs.is_waiting(job)
+            inner.flux("topo", "policy", job, "prefer")
+            jobs.settle()
+            assert jobs.grant(job)
+            jobs.clear()
+
+    def test_without_gpus_a_slot_gets_one_domain_in_an_allocation(self, top):
+        with child(top, "-n1", "-c24", "--requires=host:n0") as inner, jobs_in(inner) as jobs:
+            cores = parent_cores(top, inner)
+            for _ in range(3):
+                assert len({cores[core] // 16 for core in jobs.start(c=7)[0].cores}) == 1
+            jobs.clear()
+
     def test_part_of_a_node_is_aligned_and_verified(self, top):
         with child(top, "-N1", "-n6", "-c2", "-g1", "--requires=host:n1") as inner:
             assert_aligns_the_sample(top, inner)

@@ -25,11 +25,9 @@ def occupy(jobs, machine, rng):
     jobs.settle()
     held = {job: grant for job in jobids if rng.random() < 0.6 and (grant := jobs.grant(job))}
     jobs.cancel(*(job for job in jobids if job not in held))
-    gpus = Counter(machine.gpu_domains)
-    free = [
-        {d: [len(cores), gpus[d]] for d, cores in machine.domain_cores.items()}
-        for _ in range(NODES)
-    ]
+    gpus, cores = Counter(machine.gpu_domains), Counter(machine.core_domains.values())
+    cores[None] = machine.cores - sum(cores.values())  # Those under no NUMA node.
+    free = [{d: [count, gpus[d]] for d, count in cores.items()} for _ in range(NODES)]
     for grant in held.values():
         for rank, share in grant.items():
             for d, used in machine.by_domain(share).items():

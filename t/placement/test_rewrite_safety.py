@@ -1,13 +1,16 @@
 """The rewrite changes where a job lands, and nothing else that a user or a site relies on."""
 
+import itertools
 import json
+import os
 import random
 import time
 
 import pytest
 from support.commands import topo
-from support.jobs import Refused, lane_in, sandbox_jobs
+from support.jobs import Refused, jobs_in, lane_in, sandbox_jobs
 from support.oracle import SAMPLE, Machine, xml_of
+from support.site import site
 from support.workload import Workload
 
 from flux_topo.instance.holds import MAX_AGE
@@ -265,3 +268,103 @@ def test_other_fluxion_settings(cluster_of, conf, in_full):
     work.finish()
     aligned = work.audit(excused=() if in_full else work.requests)
     assert aligned > 15 or not in_full
+
+
+def test_a_waiting_job_takes_another_policy_and_keeps_its_place(cluster_of):
+    jobs = cluster_of(SAMPLE)
+    jobs.start(c=16)
+    jobs.start(c=4, g=4)
+    job, behind = (jobs.submit(n=4, g=1, topo={"policy": p}) for p in ("wait", "prefer"))
+    wide = jobs.submit(c=20, g=1)
+
+    def change(job, policy, user=0, **options):
+        env = {"FLUX_HANDLE_ROLEMASK": "0x2", "FLUX_HANDLE_USERID": os.getuid() + user}
+        return jobs.instance.run("flux-topo", "policy", job, policy, env=env, **options).stderr
+
+    assert "only your own jobs" in change(job, "prefer", user=4242, status=1)
+    assert "can never fit" in change(wide, "single-numa-node", status=1)
+    assert jobs.is_waiting(job)
+    change(job, "prefer")
+    jobs.settle()
+    assert jobs.grant(job)
+    assert jobs.is_waiting(behind)
+    assert "--topo-policy=prefer" in jobs.instance.flux("topo", "why", job)
+    assert "is not waiting" in change(job, "wait", status=1)
+
+
+def test_a_job_with_alternatives_moves_to_another_queue(cluster_of):
+    conf = '[queues.a]\n[queues.b]\n[queues.cpu]\nrequires = ["^nvidia-h100-80gb"]'
+    jobs = cluster_of(SAMPLE, "quartz-cpu", conf=conf)
+    job = jobs.submit(n=5, c=2, g=1, queue="a")
+    assert "Unsatisfiable" in jobs.instance.run("flux", "update", job, "queue=cpu", status=1).stderr
+    jobs.instance.flux("update", "--wait", job, "queue=b", "duration=10m")
+    jobs.instance.flux("queue", "start", "--all")
+    jobs.settle()
+    assert MACHINE.is_aligned(jobs.grant(job), 2, 1)
+
+    # Loaded by hand, Fluxion's own feasibility module would refuse that, so new jobs are plain.
+    jobs.clear()
+    jobs.reload_scheduler()
+    time.sleep(MAX_AGE)
+    jobs.instance.flux("update", jobs.submit(c=2, g=1, queue="a", urgency=0), "queue=b")
+    assert "Fluxion's own" in jobs.instance.run("flux", "topo", "doctor", status=None).stdout
+
+
+def test_the_sites_validators_see_what_the_user_asked_for(tmp_path):
+    (tmp_path / "flux.toml").write_text(
+        '[ingest.validator]\nplugins = ["jobspec", "feasibility", "require-instance"]\n'
+        "require-instance.mincores = 12"
+    )
+    with site(tmp_path, xml_of(SAMPLE), conf=[tmp_path / "flux.toml"]) as top, jobs_in(top) as jobs:
+        top.flux("topo", "reload")
+        assert MACHINE.is_aligned(jobs.start(n=5, c=2, g=1), 2, 1)
+        with pytest.raises(Refused, match="Direct job submission disabled"):
+            jobs.submit(n=6, c=2, g=1)
+        jobs.clear()
+        top.flux("topo", "reload", "--off")
+        assert "topo.py" not in top.flux("config", "get")
+
+
+def test_without_the_flexible_traverser_jobs_run_and_doctor_says_what_is_lost(cluster_of):
+    conf = '[sched-fluxion-resource]\ntraverser = "simple"\n[policy.limits.job-size.max]\nngpus = 6'
+    jobs = cluster_of(SAMPLE, conf=conf)
+    for policy, g in itertools.product(("prefer", "wait", "restricted"), (0, 1, 6)):
+        grant = jobs.start(c=6, g=g, topo={"policy": policy})
+        assert policy == "prefer" or g != 1 or MACHINE.is_aligned(grant, 6, 1)
+        jobs.clear()
+    with pytest.raises(Refused, match="exceeds"):
+        jobs.submit(c=8, g=8, topo={"policy": "wait"})
+    doctor = jobs.instance.run("flux", "topo", "doctor", status=None).stdout
+    assert "prefer aligns nothing" in doctor
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("", '[placement]\npolicy = "single-numa-node"\nlarge-gpu = 4'),
+        ("", '[placement]\npolicy = "single-numa-node'),
+        ("", "[placement]\npolcy = 'Single-NUMA'"),
+        ("", '[queues.a]\npolicy = "single-numa-node"\n[queues.b]\npolicy = none'),
+        ('placement.policy = "single-numa-node"', "[place"),
+        ('placement.policy = "single-numa-node"', None),
+    ],
+)
+def test_an_error_in_the_settings_ends_no_strict_policy(cluster_of, tmp_path, before, after):
+    jobs = cluster_of(SAMPLE, settings=before, conf="[queues.a]")
+    jobs.submit(queue="a")
+    (tmp_path / "topo.toml").unlink()
+    if after:
+        (tmp_path / "topo.toml").write_text(after)
+    jobs.instance.flux("module", "reload", "job-ingest")  # A new frobnicator.
+    with pytest.raises(Refused, match="single-numa-node"):
+        jobs.submit(c=20, g=1, queue="a")
+    assert jobs.submit(c=2, g=1, queue="a")
+
+
+def test_when_the_rewrite_fails_a_strict_site_refuses_gpu_jobs(cluster_of):
+    jobs = cluster_of(SAMPLE, settings='placement.policy = "restricted"')
+    beyond_us = {"constraints": {"ranks": ["0-2000000"]}}
+    with pytest.raises(Refused, match="cannot place this job"):
+        jobs.submit(g=1, **beyond_us)
+    assert jobs.start(**beyond_us)
+    assert jobs.start(g=1, topo={"policy": "prefer"}, **beyond_us)

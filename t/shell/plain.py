@@ -67,6 +67,7 @@ def start(
     gpus=(),
     ntasks=1,
     slot_cores=1,
+    slot_gpus=1,
     exclusive=False,
     lanes="full",
     options=None,
@@ -82,7 +83,7 @@ def start(
     label = node if node is None or isinstance(node, str) else str(Label(node, lanes))
     granted = {"core": cores, "gpu": ",".join(map(str, gpus))}
     slot = [{"type": "core", "count": slot_cores}]
-    slot += [{"type": "gpu", "count": 1}] if gpus and not exclusive else []
+    slot += [{"type": "gpu", "count": slot_gpus}] if gpus and not exclusive else []
     resources = [{"type": "slot", "count": ntasks, "with": slot}]
     if exclusive:
         resources = [{"type": "node", "count": 1, "exclusive": True, "with": resources}]

@@ -50,7 +50,7 @@ def test_the_graph_is_renewed_from_its_labels_alone(lanes):
     assert (new.hosts, [*new.properties.values()]) == (old.hosts, [*old.properties.values()])
 
 
-@pytest.mark.parametrize(("lanes", "digest"), [("full", "FULL"), ("lean", "LEAN")])
+@pytest.mark.parametrize(("lanes", "digest"), [("full", "01c63d66"), ("lean", "c6b420da")])
 def test_the_lanes_of_graph_version_2_stay_as_they_are(lanes, digest):
     """Other lanes for the same labels need a new GRAPH_VERSION."""
     assert layout_of(with_current_labels(ResourceSet.from_json(stored(lanes)))).digest == digest

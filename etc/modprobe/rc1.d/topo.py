@@ -28,6 +28,7 @@ def setup(context):
     if context.modprobe.has_task(FLUXION):
         plant.before.append(FLUXION)
         check_order.before.append(FLUXION)
+        complete_config.before.append(FLUXION)
     if context.modprobe.has_task(FEASIBILITY):
         module = context.modprobe.get_task(FEASIBILITY)
         module.run = functools.partial(load_feasibility, module.run)
@@ -108,6 +109,33 @@ def check_order(context):
             warn(f"this instance will not align jobs: {problem}")
     except Exception as error:
         warn(f"the order of the hosts in R's graph was not checked: {error}")
+
+
+@task(
+    "topo-config",
+    ranks="0",
+    after=["resource", "topo-order"],
+    before=["job-manager"],
+    needs=["resource"],
+    needs_config=["resource.path", "ingest.frobnicator.plugins"],
+)
+def complete_config(context):
+    """A reload renews R's file, but not the config files that an older flux-topo installed.
+
+    Under those, Fluxion would deny every waiting job that has alternatives.
+    """
+    try:
+        config = ask(context.handle, "config.get")
+        is_ours = "/ingest/topo.py" in ",".join(config["ingest"]["frobnicator"]["plugins"])
+        if is_ours and "traverser" not in config.get(FLUXION, {}):
+            find_package()
+            from flux_topo.instance.broker import Broker
+            from flux_topo.instance.configure import with_alternatives
+
+            broker = Broker(context.handle)
+            broker.rpc("config.load", with_alternatives(config, broker.resources()))
+    except Exception as error:
+        warn(f"this instance may not align jobs: {error}")
 
 
 @task("topo-follow", ranks=">0", before=["resource", "job-ingest"], needs_attrs=IS_A_JOB)
