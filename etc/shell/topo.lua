@@ -49,7 +49,7 @@ local check = topo.guarded(function()
         import("stock").leave_to_flux(job, "R has no topology for this node")
     elseif #job.gpus == 0 and not shell.options.topo and (mode == nil or mode == "per-task") then
         local environment = import("environment")
-        environment.apply(shell, environment.MASKS, environment.NONE)
+        environment.apply(shell, import("masks").none(job.label))
         environment.apply(shell, environment.FACTS, {[environment.GRANT] = "none"})
         job.verdict = "no-gpu"
     else

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover.here import host_name
 from flux_topo.discover.hwloc_xml import normalize
@@ -23,7 +24,6 @@ from flux_topo.instance.configure import topo_config
 from flux_topo.model import hostlist
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.resources import ResourceSet
-from flux_topo.verify.devtree import write_device_tree
 
 
 def run_sandbox(

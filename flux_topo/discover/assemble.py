@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from flux_topo.discover import products
-from flux_topo.discover.topology import Device, Memory, Topology, Unit, cpu_mask
+from flux_topo.discover.topology import Device, Memory, Topology, cpu_mask
 from flux_topo.errors import InputError
 from flux_topo.model.idset import Ids
 from flux_topo.model.node import Gpu, GpuIdentity, LogicalId, Nic, NodeRecord, NumaNode
 from flux_topo.model.record import record_problems
+from flux_topo.system.pci import PciAddress, Unit
+from flux_topo.vendors import BY_ID
 
 
 def node_record(topology: Topology, name: str, node_id: str | None = None) -> NodeRecord:
@@ -93,7 +95,7 @@ def _gpus(devices: Iterable[Device], places: _Places) -> tuple[Gpu, ...]:
                     model=products.model(device),
                     cores=cores,
                     numa=numa,
-                    memory_bytes=products.memory_bytes(device, unit),
+                    memory_bytes=BY_ID[device.vendor_id].memory_bytes(device, unit),
                     mode=unit.mode,
                     uuid=unit.uuid,
                 )
@@ -104,3 +106,17 @@ def _gpus(devices: Iterable[Device], places: _Places) -> tuple[Gpu, ...]:
 def _nic(device: Device, places: _Places) -> Nic:
     name = next(filter(None, device.rdma_names + device.interfaces), None)
     return Nic(device.pci, name, *places.near(device.cpus), fast=products.is_fabric(device))
+
+
+def gpu_devices(record: NodeRecord) -> list[Device]:
+    """The PCI functions of a record's GPUs, as a vendor's module takes them."""
+    devices: dict[PciAddress, Device] = {}
+    for gpu in record.gpus:
+        pci, partition = gpu.identity
+        first = Device(pci, 0x0302, gpu.vendor_id, gpu.device_id, models=(gpu.model,))
+        device, unit = (
+            devices.get(pci, first),
+            Unit(partition, gpu.mode, gpu.memory_bytes, gpu.uuid),
+        )
+        devices[pci] = device._replace(units=(*device.units, unit))
+    return list(devices.values())

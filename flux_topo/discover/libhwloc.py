@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from flux_topo.discover import backends, clib, isolate
+from flux_topo.discover import backends, clib
 from flux_topo.discover.clib import ffi
 from flux_topo.discover.products import BASE_CLASSES
 from flux_topo.discover.topology import Device, Memory, Topology, cpu_mask
 from flux_topo.errors import InputError, TopoError
 from flux_topo.model import idset
 from flux_topo.model.node import Core, PciAddress
+from flux_topo.system import isolate
 
 MAX_CPUS = 1 << 16
 

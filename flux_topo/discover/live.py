@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
-from flux_topo.discover import assemble, libhwloc, nvidia, products, sysfs
+from flux_topo import vendors
+from flux_topo.discover import assemble, libhwloc, products, sysfs
 from flux_topo.discover.here import default_root, host_name
 from flux_topo.discover.identity import node_id
-from flux_topo.discover.kfd import Kfd
 from flux_topo.discover.topology import Device, Topology
 from flux_topo.errors import InputError
 from flux_topo.files import StrPath, read_text
@@ -36,19 +36,9 @@ def _devices(root: str, topology: Topology, keep_unseen: bool) -> tuple[Device, 
     numa_cpus = {memory.os_index: memory.cpus for memory in topology.memories}
     seen = {_key(device): device for device in sysfs.devices(root, numa_cpus)}
     present = {key: seen.get(key, listed[key]) for key in listed} if keep_unseen else seen
-    gpus = {device.pci for device in present.values() if products.is_gpu(device)}
-    kfd = Kfd(root)
-    devices = []
-    for key, device in present.items():
-        if device.pci in gpus:
-            if device.vendor_id == products.AMD:
-                device = device._replace(units=kfd.units(device, gpus))
-            elif device.vendor_id == products.INTEL:
-                device = device._replace(units=sysfs.intel_tiles(root, device.pci))
-            else:
-                device = nvidia.describe(root, device)
-        devices.append(_merged(device, listed[key]) if key in listed else device)
-    return tuple(devices)
+    gpus = vendors.read(root, filter(products.is_gpu, present.values()))
+    present = present | {_key(gpu): gpu for gpu in gpus}
+    return tuple(_merged(d, listed[key]) if key in listed else d for key, d in present.items())
 
 
 def _key(device: Device) -> tuple[object, ...]:
@@ -60,7 +50,7 @@ def _merged(kernel: Device, hwloc: Device) -> Device:
     if [unit.partition for unit in units] == [unit.partition for unit in hwloc.units]:
         units = tuple(
             ours._replace(
-                mode=theirs.mode if ours.mode == "mig" else ours.mode,
+                mode=theirs.mode if theirs.mode.startswith(f"{ours.mode}-") else ours.mode,
                 memory_bytes=ours.memory_bytes or theirs.memory_bytes,
                 uuid=ours.uuid or theirs.uuid,
             )

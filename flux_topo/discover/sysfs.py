@@ -6,37 +6,23 @@ import os
 import re
 
 from flux_topo.discover import products
-from flux_topo.discover.topology import Device, Unit, cpu_mask
+from flux_topo.discover.topology import Device, cpu_mask
 from flux_topo.errors import InputError
 from flux_topo.model import idset
 from flux_topo.model.hostlist import natural_key
 from flux_topo.model.node import PciAddress
-
-PCI_DEVICES = "sys/bus/pci/devices"
+from flux_topo.system import kernel
+from flux_topo.system.kernel import PCI_DEVICES as PCI_DEVICES
+from flux_topo.system.kernel import device_folder as device_folder
+from flux_topo.system.kernel import read as read
 
 # These hold a device for a virtual machine, so no job can open it.
 _PASSTHROUGH = re.compile(r".*vfio[-_]pci|pci-stub")
 
 
-def read(*parts: str) -> str | None:
-    """The text of a kernel file, or None if it is absent or closed to us."""
-    try:
-        with open(os.path.join(*parts), "rb", buffering=0) as stream:
-            return stream.readall().decode(errors="replace").strip()
-    except OSError:
-        return None
-
-
 def entries(*parts: str) -> list[str]:
     """The names in a directory, with 2 before 10. Empty if it is absent."""
-    try:
-        return sorted(os.listdir(os.path.join(*parts)), key=natural_key)
-    except OSError:
-        return []
-
-
-def device_folder(root: str, pci: PciAddress) -> str:
-    return os.path.join(root, PCI_DEVICES, str(pci))
+    return sorted(kernel.names(*parts), key=natural_key)
 
 
 def devices(root: str, numa_cpus: dict[int, int]) -> list[Device]:
@@ -60,17 +46,6 @@ def devices(root: str, numa_cpus: dict[int, int]) -> list[Device]:
     return found
 
 
-def intel_tiles(root: str, pci: PciAddress) -> tuple[Unit, ...]:
-    """The tiles of an Intel GPU. Empty if its driver does not say."""
-    folder = device_folder(root, pci)
-    count = sum(bool(re.fullmatch(r"tile[0-9]+", name)) for name in entries(folder))
-    if not count:  # i915 has no tile directories, but one gt for each tile of a discrete GPU.
-        cards = [name for name in entries(folder, "drm") if name.startswith("card")]
-        names = entries(folder, "drm", cards[0], "gt") if cards else []
-        count = sum(bool(re.fullmatch(r"gt[0-9]+", name)) for name in names)
-    return tuple(Unit(i, "tile") for i in range(count)) if count > 1 else (Unit(),) * count
-
-
 def _hex(folder: str, name: str) -> int:
     text = read(folder, name) or ""
     return int(text, 16) if re.fullmatch(r"(0x)?[0-9a-fA-F]{1,6}", text) else 0
@@ -79,11 +54,7 @@ def _hex(folder: str, name: str) -> int:
 def _is_for_guests(folder: str) -> bool:
     if os.path.lexists(os.path.join(folder, "physfn")):
         return True
-    try:
-        driver = os.path.basename(os.readlink(os.path.join(folder, "driver")))
-    except OSError:
-        return False
-    return _PASSTHROUGH.fullmatch(driver) is not None
+    return _PASSTHROUGH.fullmatch(kernel.driver(folder)) is not None
 
 
 def _interfaces(folder: str) -> tuple[str, ...]:

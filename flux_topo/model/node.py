@@ -2,49 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
-from typing import NamedTuple, NewType
+from typing import NewType
 
-from flux_topo.errors import InputError
 from flux_topo.model.idset import Ids
+from flux_topo.system.pci import GpuIdentity as GpuIdentity
+from flux_topo.system.pci import PciAddress as PciAddress
+from flux_topo.vendors import BY_ID
 
 #: A GPU's id in R: the rank of its identity among the node's. Never a runtime's index.
 LogicalId = NewType("LogicalId", int)
 
-VENDORS = {0x1002: "amd", 0x10DE: "nvidia", 0x8086: "intel"}
-
-_PCI = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([01][0-9a-f])\.([0-7])")
-
-
-class PciAddress(NamedTuple):
-    """Sorts in bus order, and prints as ``0000:c1:00.0``."""
-
-    domain: int
-    bus: int
-    device: int
-    function: int
-
-    @classmethod
-    def parse(cls, text: str) -> PciAddress:
-        match = _PCI.fullmatch(text.strip().lower())
-        if not match:
-            raise InputError(f"{text[:40]!r} is not a PCI address such as 0000:c1:00.0")
-        return cls(*(int(field or "0", 16) for field in match.groups()))
-
-    def __str__(self) -> str:
-        return f"{self.domain:04x}:{self.bus:02x}:{self.device:02x}.{self.function}"
-
-
-class GpuIdentity(NamedTuple):
-    """Names one schedulable GPU, whatever the order of discovery."""
-
-    pci: PciAddress
-    #: The AMD partition, Intel tile or MIG instance, from 0. None for an undivided device.
-    partition: int | None = None
-
-    def __str__(self) -> str:
-        return str(self.pci) if self.partition is None else f"{self.pci}#{self.partition}"
+VENDORS = {vendor.id: vendor.name for vendor in BY_ID.values()}
 
 
 @dataclass(frozen=True)
@@ -82,7 +51,7 @@ class Gpu:
     numa: Ids
     #: Of this one unit.
     memory_bytes: int | None = None
-    #: "" when undivided; else "dpx", "tpx", "qpx", "cpx", "tile" or "mig-PROFILE".
+    #: "" when undivided; else one of its vendor's modes, such as "cpx" or "mig-3g.20gb".
     mode: str = ""
     #: Only where it is real. Partitions of one device may share it.
     uuid: str | None = None

@@ -20,6 +20,7 @@ from flux_topo.model.node import (
     NumaNode,
     PciAddress,
 )
+from flux_topo.vendors import BY_ID
 
 VERSION = 1
 KIND = "flux-topo-node"
@@ -199,7 +200,8 @@ def _absent_places(record: NodeRecord, device: Gpu | Nic, where: str) -> Iterato
 
 def _gpu(fields: _Fields) -> Gpu:
     vendor_ids = {vendor: vendor_id for vendor_id, vendor in VENDORS.items()}
-    vendor = fields.matching("vendor", "|".join(vendor_ids), "amd, intel or nvidia")
+    vendor = fields.matching("vendor", "|".join(vendor_ids), "one of " + ", ".join(vendor_ids))
+    modes = "|".join(["", *(known.modes for known in BY_ID.values())])
     return Gpu(
         id=LogicalId(fields.get("id", int)),
         identity=GpuIdentity(fields.pci(), fields.optional("partition", int)),
@@ -209,7 +211,7 @@ def _gpu(fields: _Fields) -> Gpu:
         cores=fields.ids("cores"),
         numa=tuple(sorted(set(fields.numbers("numa")))),
         memory_bytes=fields.optional("memory_bytes", int),
-        mode=fields.matching("mode", "|[dtqc]px|tile|mig(-[a-z0-9.+-]+)?", "a partition mode"),
+        mode=fields.matching("mode", modes, "a partition mode"),
         uuid=fields.optional("uuid", str),
     )
 

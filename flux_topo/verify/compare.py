@@ -32,7 +32,7 @@ def swapped_cards(record: NodeRecord | None, found: Sequence[FoundGpu]) -> Itera
     uuids = {gpu.identity: gpu.uuid for gpu in found}
     for gpu in record.gpus if record else ():
         now = uuids.get(gpu.identity)
-        # ROCm's tools leave out the leading zeros that the kernel's number has.
+        # Some tools leave out the leading zeros that the kernel's number has.
         if gpu.uuid and now and gpu.uuid.lower().lstrip("0") != now.lower().lstrip("0"):
             yield f"GPU {gpu.id}: expected {gpu.identity} with UUID {gpu.uuid}, found UUID {now}"
 
@@ -53,7 +53,7 @@ def _difference(
     if products[0] != products[1]:
         return f" of model {products[0]}, found model {products[1]}"
     modes = ours.mode, theirs.mode
-    if "mig" in modes:  # Only NVML names the profile.
+    if not all("-" in mode for mode in modes):  # The kernel's files name no profile.
         modes = ours.mode.split("-")[0], theirs.mode.split("-")[0]
     if modes[0] != modes[1] or our_parts[pci] != their_parts[pci]:
         was, now = _division(ours.mode, our_parts[pci]), _division(theirs.mode, their_parts[pci])

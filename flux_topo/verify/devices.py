@@ -6,15 +6,12 @@ import os
 import re
 from typing import NamedTuple
 
-from flux_topo.discover import nvidia, products, sysfs
+from flux_topo import vendors
+from flux_topo.discover import products, sysfs
 from flux_topo.discover.here import default_root
-from flux_topo.discover.kfd import Kfd
-from flux_topo.discover.topology import Device, Unit
 from flux_topo.errors import TopoError
 from flux_topo.files import StrPath
-from flux_topo.model.node import GpuIdentity, PciAddress
-
-_NVIDIA_GPUS = "proc/driver/nvidia/gpus"
+from flux_topo.system.pci import Device, GpuIdentity, Unit
 
 
 class FoundGpu(NamedTuple):
@@ -35,22 +32,17 @@ def read_devices(root: StrPath | None) -> tuple[list[FoundGpu] | None, str | Non
     if not sysfs.entries(top, sysfs.PCI_DEVICES):
         return None, f"no PCI devices can be read under {os.path.join(top, sysfs.PCI_DEVICES)}"
     try:
-        devices = [d for d in sysfs.devices(top, {}) if products.is_gpu(d) and _answers(top, d)]
-        devices.sort(key=lambda device: device.pci)
-        kfd, addresses = Kfd(top), {device.pci for device in devices}
-        units = [_units(top, device, kfd, addresses) for device in devices]
+        on_bus = [d for d in sysfs.devices(top, {}) if products.is_gpu(d) and _answers(top, d)]
+        devices = vendors.read(top, on_bus)
     except TopoError as error:
         return None, str(error)
     found = []
-    for device, its_units in zip(devices, units):
-        numa, orphan = _numa_node(top, device), _is_orphan(top, device, kfd)
-        for unit in its_units or (Unit(),):
+    for device in devices:
+        numa, product = _numa_node(top, device), (device.vendor_id, device.device_id)
+        for unit in device.units or (Unit(),):
             identity = GpuIdentity(device.pci, unit.partition)
-            product = device.vendor_id, device.device_id
-            found.append(FoundGpu(identity, *product, unit.mode, numa, orphan, unit.uuid))
-    if any(gpu.vendor_id == products.AMD for gpu in found) and not kfd.loaded:
-        return found, "the amdgpu driver shows no KFD topology"
-    return found, None
+            found.append(FoundGpu(identity, *product, unit.mode, numa, device.orphan, unit.uuid))
+    return found, next((device.doubt for device in devices if device.doubt), None)
 
 
 def _answers(root: str, device: Device) -> bool:
@@ -63,14 +55,6 @@ def _answers(root: str, device: Device) -> bool:
         return True
 
 
-def _units(root: str, device: Device, kfd: Kfd, gpus: set[PciAddress]) -> tuple[Unit, ...]:
-    if device.vendor_id == products.AMD:
-        return kfd.units(device, gpus)
-    if device.vendor_id == products.INTEL:
-        return sysfs.intel_tiles(root, device.pci)
-    return nvidia.describe(root, device).units
-
-
 def _numa_node(root: str, device: Device) -> int | None:
     node = sysfs.read(sysfs.device_folder(root, device.pci), "numa_node") or ""
     if not re.fullmatch(r"[0-9]{1,9}", node):
@@ -78,14 +62,3 @@ def _numa_node(root: str, device: Device) -> int | None:
     return (
         None if sysfs.read(root, f"sys/devices/system/node/node{node}/cpulist") == "" else int(node)
     )
-
-
-def _is_orphan(root: str, device: Device, kfd: Kfd) -> bool:
-    if device.vendor_id == products.AMD:
-        return kfd.lacks(device.pci)
-    if device.vendor_id == products.NVIDIA:
-        text = sysfs.read(root, _NVIDIA_GPUS, str(device.pci), "information")
-        if text is None:
-            return bool(sysfs.entries(root, _NVIDIA_GPUS))
-        return re.search(r"(GPU Excluded|Blacklisted):\s*Yes", text) is not None
-    return False

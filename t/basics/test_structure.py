@@ -17,6 +17,8 @@ FLOW = [
     {"errors"},
     {"files", "bundled"},
     {"jsonstream"},
+    {"system"},
+    {"vendors"},
     {"model"},
     {"settings"},
     {"discover"},

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from support.commands import refusal, run, topo
 from support.machines import FIXTURES, SAMPLE
 
-from flux_topo.discover import discover_xml_text, isolate, read_node
+from flux_topo.discover import discover_xml_text, read_node
 from flux_topo.errors import InputError
 from flux_topo.model.record import record_from_json, record_to_json
+from flux_topo.system import isolate
 
 TEXT = SAMPLE.read_text()
 SMALL = (FIXTURES / "gpuless-domains.xml").read_text()

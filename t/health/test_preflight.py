@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from support.commands import refusal, topo
 
 from flux_topo.bundled import SAMPLES
+from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.discover import read_node
 from flux_topo.discover.identity import node_id
 from flux_topo.health import links, workload
 from flux_topo.health.check import Unknown
-from flux_topo.verify.devtree import write_device_tree
 
 SAMPLE = SAMPLES / "gpu-node.xml"
 MEMINFO = "sys/devices/system/node/node0/meminfo"

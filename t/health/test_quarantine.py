@@ -11,8 +11,8 @@ from support.commands import topo
 from support.instance import eventually, started
 
 from flux_topo.bundled import ETC, SAMPLES
+from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.discover import read_node
-from flux_topo.verify.devtree import write_device_tree
 
 pytestmark = pytest.mark.flux
 

@@ -94,7 +94,7 @@ def start(
             "jobspec": {
                 "resources": resources,
                 "tasks": [{"count": {"per_slot": 1}}],
-                "attributes": {"system": {"queue": queue, "topo": topo}},
+                "attributes": {"system": {"queue": queue, "topo": topo, "environment": env}},
             },
             "R": {
                 "execution": {

@@ -9,10 +9,10 @@ from support.captures import ids
 from support.machines import Domain, amd, infiniband, machine_xml, nvidia
 from verify.vectors import BUS, KFD, NVIDIA, at, contain, exclude, node, plug, remove, unplug, write
 
+from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.discover import discover_xml_text
 from flux_topo.model.label import Label
 from flux_topo.model.nodeclass import classify
-from flux_topo.verify.devtree import write_device_tree
 
 pytestmark = needs_lua
 
@@ -24,6 +24,8 @@ STALE = {
     "ZE_AFFINITY_MASK": "0",
     "CUDA_DEVICE_ORDER": "FASTEST_FIRST",
 }
+FOLDER = PLUGIN.with_suffix("")
+MODULES = sorted(str(path.relative_to(FOLDER).with_suffix("")) for path in FOLDER.rglob("*.lua"))
 SHARES = {"nvidia-h100-80gb": 3}
 
 
@@ -260,7 +262,7 @@ class TestUnchecked:
         assert (job.event["verdict"], reached(job, tmp_path)) == ("unchecked", [[at("9a")]])
         assert "unchecked" in job.lines[0]
 
-    @pytest.mark.parametrize("module", sorted(p.stem for p in PLUGIN.with_suffix("").iterdir()))
+    @pytest.mark.parametrize("module", MODULES)
     def test_a_broken_module_takes_down_no_job(self, module, tmp_path):
         node_class = node("sample", tmp_path / "root")
         shutil.copytree(PLUGIN.parent, tmp_path / "shell")

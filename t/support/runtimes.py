@@ -5,12 +5,15 @@ partition, tile or MIG instance. The rules come from:
 
 - CUDA: the programming guide's table of environment variables.
 - ROCr: libhsakmt's topology.c and amd_filter_device.cpp. HIP: CLR's rocdevice.cpp.
-- Level Zero: the specification's "Affinity Mask", and compute-runtime's parseAffinityMask.
+- Level Zero: the specification's "Affinity Mask", and compute-runtime's parseAffinityMask and
+  comparePciIdBusNumber.
 """
 
 import re
 from collections import Counter
 from pathlib import Path
+
+INTEGRATED = "0000:00:02.0"
 
 
 def reached(env, root):
@@ -115,8 +118,10 @@ def level_zero(env, root):
     mask = env.get("ZE_AFFINITY_MASK")
     if not mask:
         return everything
-    if env.get("ZE_ENABLE_PCI_ID_DEVICE_ORDER") != "1":
-        cards.reverse()  # The order is then the driver's own business.
+    if "ZE_ENABLE_PCI_ID_DEVICE_ORDER" not in env:
+        cards.reverse()  # The specification promises no order, so take the least convenient.
+    elif env["ZE_ENABLE_PCI_ID_DEVICE_ORDER"] == "0":
+        cards.sort(key=lambda card: card == [INTEGRATED])
     # The specification's default. Intel's driver has another, so a mask must not rely on either.
     if env.get("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE") == "COMPOSITE":
         names = {str(i): card for i, card in enumerate(cards)}

@@ -8,9 +8,9 @@ from typing import Callable, NamedTuple
 
 from support.machines import FIXTURES, SAMPLE
 
+from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.discover import read_node
 from flux_topo.model.nodeclass import classify
-from flux_topo.verify.devtree import write_device_tree
 
 BUS = "sys/bus/pci/devices"
 KFD = "sys/class/kfd/kfd/topology/nodes"
@@ -128,6 +128,16 @@ def exclude(bus):
         path.write_text(re.sub(r"(GPU Excluded:\s*)No", r"\1Yes", path.read_text()))
 
     return change
+
+
+def add_integrated(root):
+    """Give a node of Intel GPUs integrated graphics too, with the render node 200."""
+    folder, like = f"{BUS}/0000:00:02.0", min(root.glob(f"{BUS}/*/drm")).parent.name
+    plug("0000:00:02.0", like[5:7], device=0xA780, class_=0x030000)(root)
+    remove(f"{folder}/drm")(root)
+    for path in f"{folder}/drm/renderD200/dev", "dev/dri/renderD200":
+        write(path, "")(root)
+    tabulate("0010\t8086a780\t0\t4")(root)
 
 
 class Vector(NamedTuple):

@@ -39,12 +39,11 @@ end
 -- `found` has the node's units, unless no task is to get a GPU.
 function binding.bind(job, view, found)
     local mode, request = shell.options["gpu-affinity"], shell.options.topo and import("request") or {}
-    local function masks_of(gpus)
-        return gpus[1] and import("masks").of(found, gpus) or environment.NONE
-    end
+    local masks = import("masks")
+    local mask_names, granted = masks.names(), masks.of(found or view.class.gpus, view.gpus)
     -- First the whole grant, which holds should anything below fail.
     if mode ~= "off" then
-        environment.apply(shell, environment.MASKS, masks_of(view.gpus))
+        environment.apply(shell, mask_names, granted)
     end
     shell.setenv(environment.GRANT, import("view").grant(view))
 
@@ -58,7 +57,8 @@ function binding.bind(job, view, found)
     end
     for t, its in ipairs(tasks) do
         if not its.facts then
-            its.facts, its.masks = describe(view, its, t), masks_of(its.gpus)
+            its.facts = describe(view, its, t)
+            its.masks = its.gpus == view.gpus and granted or masks.of(found or view.class.gpus, its.gpus)
             its.network = request.nic and import("network")(job.root, its.nics) or {}
         end
     end
@@ -73,7 +73,7 @@ function binding.bind(job, view, found)
         if watch then
             watch(its.masks)
         else
-            environment.apply(task, environment.MASKS, its.masks)
+            environment.apply(task, mask_names, its.masks)
         end
         environment.apply(task, environment.FACTS, its.facts)
         environment.apply(task, {}, its.network)

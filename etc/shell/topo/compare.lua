@@ -19,7 +19,7 @@ local function division(mode, parts)
 end
 
 local function is_same_mode(ours, theirs)
-    -- Only NVML names a MIG profile, and an old amdgpu does not name its mode.
+    -- The kernel's files name no profile, and an old driver may not name its mode.
     return ours:match("^[^-]*") == theirs or theirs == "partitioned" and ours ~= ""
 end
 

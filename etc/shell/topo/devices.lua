@@ -2,15 +2,13 @@
 -- process. flux_topo/verify/devices.py reads the same facts.
 
 local import = ...
-local system, VENDORS = import("system"), import("label").VENDORS
+local system, VENDORS = import("system"), import("vendors")
 
 local PCI = "/sys/bus/pci/devices"
-local INTEL_INTEGRATED = "0000:00:02.0"
-local ES1000 = "1002:515e"
 local DISPLAY, ACCELERATOR = 0x03, 0x1200
 
 -- Those of the PCI functions `names` that may be GPUs. A server has hundreds, and this one file rules
--- out most: those of other vendors, and Intel's that map no memory. It leaves out the PCI domain.
+-- out most: those of other vendors, and a chipset's that map no memory. It has no PCI domain.
 local function candidates(root, names)
     local text, at, lines, slots = system.read(root .. "/proc/bus/pci/devices") or "", 0, 0, {}
     while at and at < #text do -- Lines are long, so jump from one to the next.
@@ -19,7 +17,7 @@ local function candidates(root, names)
             local bus, slot, memory = text:match("^(%x%x)(%x%x)\t%x+\t%x+\t *(%x+)", at + 1)
             if not bus then
                 return names
-            elseif vendor ~= "intel" or memory ~= "0" then
+            elseif not vendor.chipset or memory ~= "0" then
                 slot = tonumber(slot, 16)
                 slots[("%s:%02x.%d"):format(bus, math.floor(slot / 8), slot % 8)] = false
             end
@@ -51,15 +49,16 @@ local function has_cpus(root, numa, known)
     return known[numa]
 end
 
--- The rule of flux_topo/discover/products.py.
+-- The rule of docs/discovery.md.
 local function gpu_at(root, pci, numa_known)
     local folder = root .. PCI .. "/" .. pci
     local facts = system.read(folder .. "/uevent") or "" -- It stands in for four other files.
     local class = math.floor(tonumber(facts:match("PCI_CLASS=(%x%x?%x?%x?%x?%x?)\n") or "0", 16) / 256)
     local product = (facts:match("PCI_ID=(%x+:%x+)") or ""):lower()
     local vendor, driver = VENDORS[product:sub(1, 4)], facts:match("DRIVER=([^\n]*)") or ""
-    local is_gpu = vendor and product ~= ES1000
-        and (math.floor(class / 256) == DISPLAY or class == ACCELERATOR and vendor == "amd")
+    local not_gpus = vendor and vendor.not_gpus or {}
+    local is_gpu = vendor and not not_gpus[product] and not not_gpus[pci]
+        and (math.floor(class / 256) == DISPLAY or class == ACCELERATOR and vendor.accelerator)
     -- These are held for a virtual machine, so no job can open them.
     if not is_gpu or driver:find("vfio[-_]pci$") or driver == "pci-stub"
         or system.read(folder .. "/physfn/class") then
@@ -71,9 +70,8 @@ local function gpu_at(root, pci, numa_known)
     end
     local numa = system.word(folder .. "/numa_node"):match("^%d%d?%d?%d?%d?$")
     return {
-        pci = pci, folder = folder, vendor = vendor, product = product,
+        pci = pci, folder = folder, vendor = vendor.name, product = product,
         numa = numa and has_cpus(root, numa, numa_known) and tonumber(numa) or nil,
-        integrated = vendor == "intel" and pci == INTEL_INTEGRATED,
     }
 end
 
@@ -109,15 +107,12 @@ function devices.read(root, expected)
     -- Each vendor's module gives its cards a `mode` and `units`. A unit has a `mask`, its name to the
     -- runtime, unless it is `closed` to this process or the card is an `orphan` of its driver.
     for vendor, its_cards in pairs(by_vendor) do
-        doubt = import(vendor)(root, its_cards, expected) or doubt
+        doubt = import("vendors/" .. vendor).read(root, its_cards, expected) or doubt
     end
     for _, card in ipairs(cards) do
-        -- Integrated graphics is no GPU of ours, though Level Zero has counted it.
-        if not card.integrated then
-            for i, unit in ipairs(card.units) do
-                unit.name = card.mode == "" and card.pci or card.pci .. "#" .. i - 1
-                found[#found + 1] = setmetatable(unit, {__index = card})
-            end
+        for i, unit in ipairs(card.units) do
+            unit.name = card.mode == "" and card.pci or card.pci .. "#" .. i - 1
+            found[#found + 1] = setmetatable(unit, {__index = card})
         end
     end
     return found, doubt

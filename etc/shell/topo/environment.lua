@@ -3,12 +3,8 @@
 local environment = {
     -- What the job was granted here. It also marks an environment as one that we have changed.
     GRANT = "FLUX_TOPO_GRANT",
-    -- Masks that match no device. An empty mask matches all of them in some runtimes.
-    NONE = {CUDA_VISIBLE_DEVICES = "-1", ROCR_VISIBLE_DEVICES = "-1", ZE_AFFINITY_MASK = "9999"},
-    MASKS = {
-        "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
-        "ZE_AFFINITY_MASK",
-    },
+    -- The mask that Flux itself sets, on every node.
+    FLUX_MASK = "CUDA_VISIBLE_DEVICES",
     FACTS = {"FLUX_TOPO_CORES", "FLUX_TOPO_NUMA", "FLUX_TOPO_PCI", "FLUX_TOPO_NIC"},
 }
 

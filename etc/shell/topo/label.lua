@@ -5,7 +5,6 @@ local import = ...
 local idset = import("idset")
 
 local VERSION = 1
-local VENDORS = {["1002"] = "amd", ["10de"] = "nvidia", ["8086"] = "intel"}
 
 local function rows(text, width)
     local list = {}
@@ -67,7 +66,7 @@ local function read(text)
             pci = address(row[2]),
             name = row[3] == "" and row[2] or row[2] .. "#" .. number(row[3]),
             product = row[4],
-            vendor = assert(VENDORS[row[4]:match("^(%x+):%x+$")]),
+            vendor = import("vendors")[row[4]:match("^(%x+):%x+$")].name,
             mode = unescape(row[5]),
             domain = domain(row[6]),
             numa = ids(row[7]),
@@ -85,7 +84,7 @@ local function read(text)
     return class
 end
 
-local label = {VENDORS = VENDORS}
+local label = {}
 
 -- The class, or nil and the reason.
 function label.parse(text)

@@ -1,50 +1,62 @@
 -- The variables that show a process certain GPUs, and no others, under every runtime.
 
 local import = ...
-local NONE = import("environment").NONE
+local FLUX_MASK = import("environment").FLUX_MASK
 
-local VARIABLES = {amd = "ROCR_VISIBLE_DEVICES", nvidia = "CUDA_VISIBLE_DEVICES", intel = "ZE_AFFINITY_MASK"}
+local masks = {}
 
-local masks = {VARIABLES = VARIABLES}
+-- Only the vendors that the node has get a mask: some frameworks stop when they meet another's.
+local function values_of(units_by_vendor)
+    local values = {}
+    for name, units in pairs(units_by_vendor) do
+        import("vendors/" .. name).mask(values, units)
+    end
+    values[FLUX_MASK] = values[FLUX_MASK] or "-1"
+    return values
+end
+
+-- The names of every vendor's masks.
+function masks.names()
+    local names = {}
+    for _, vendor in pairs(import("vendors")) do
+        for _, name in ipairs(vendor.masks) do
+            names[#names + 1] = name
+        end
+    end
+    return names
+end
 
 -- `found` has every unit of the node, and `gpus` those of the class to show. One that the node
 -- lacks is left out, so that nothing takes its place.
 function masks.of(found, gpus)
-    local lists, by_name = {}, {}
+    local chosen, by_name = {}, {}
     for _, unit in ipairs(found) do
-        lists[unit.vendor], by_name[unit.name] = {}, unit
+        chosen[unit.vendor], by_name[unit.name] = chosen[unit.vendor] or {}, unit
     end
-    local hierarchy = shell.getenv("ZE_FLAT_DEVICE_HIERARCHY")
     for _, gpu in ipairs(gpus) do
         local unit = by_name[gpu.name]
         by_name[gpu.name] = nil -- Two shares of one GPU: a runtime stops at a repeated entry.
         if unit and unit.mask then
-            table.insert(lists[unit.vendor], hierarchy == "COMPOSITE" and unit.composite or unit.mask)
+            table.insert(chosen[unit.vendor], unit)
         end
     end
-    -- No mask is set for a vendor that the node lacks: some frameworks stop when they meet one.
-    local values = {CUDA_VISIBLE_DEVICES = NONE.CUDA_VISIBLE_DEVICES}
-    for vendor, list in pairs(lists) do
-        values[VARIABLES[vendor]] = list[1] and table.concat(list, ",") or NONE[VARIABLES[vendor]]
+    return values_of(chosen)
+end
+
+-- For a job without GPUs: the names of the masks to remove, and the values to set. Most jobs are
+-- such, so this reads neither the whole label nor, unless it must, the list of vendors.
+function masks.none(label)
+    local chosen = {}
+    for name in label:gmatch("~(%w+)%-[^~;/]*~[sk]*[;/]") do -- A pool's first word is its vendor.
+        chosen[name] = {}
     end
-    if lists.nvidia then
-        values.CUDA_DEVICE_ORDER = "PCI_BUS_ID"
-    end
-    if lists.amd and lists.amd[1] then
-        -- HIP filters what ROCr has left, by CUDA's variable unless its own is set.
-        local all = {}
-        for i = 1, #lists.amd do
-            all[i] = i - 1
+    local values = values_of(chosen)
+    for name in pairs(import("job").info().jobspec.attributes.system.environment or {}) do
+        if not values[name] and (name:find("VISIBLE") or name:find("MASK") or name:find("ORDINAL")) then
+            return masks.names(), values
         end
-        values[lists.nvidia and "HIP_VISIBLE_DEVICES" or "CUDA_VISIBLE_DEVICES"] = table.concat(all, ",")
     end
-    if lists.intel then
-        values.ZE_ENABLE_PCI_ID_DEVICE_ORDER = "1"
-        -- Assumed units have only their flat names.
-        local is_named = hierarchy == "COMBINED" or hierarchy == "COMPOSITE" and found[1].pci
-        values.ZE_FLAT_DEVICE_HIERARCHY = is_named and hierarchy or "FLAT"
-    end
-    return values
+    return {}, values
 end
 
 return masks

@@ -2,17 +2,19 @@
 -- That one picks GPUs by the job's cores, whatever was granted.
 
 local import = ...
-local environment, VARIABLES = import("environment"), import("masks").VARIABLES
+local environment, MASKS = import("environment"), import("masks").names()
+
+local function is_named(unit, entry)
+    return entry == tostring(unit.mask) or tonumber(entry) == (unit.index or false) or entry == unit.uuid
+end
 
 -- The units that the current task's masks name.
 local function named_units(found)
     local named = {}
-    local composite = task.getenv("ZE_FLAT_DEVICE_HIERARCHY") == "COMPOSITE"
     for _, unit in ipairs(found) do
-        for token in (task.getenv(VARIABLES[unit.vendor]) or ""):gmatch("[^, ]+") do
-            local name = tostring(composite and unit.composite or unit.mask)
-            if token == name or token == name:match("^(%d+)%.") or tonumber(token) == (unit.index or false)
-                or token == unit.uuid then
+        local vendor = import("vendors/" .. unit.vendor)
+        for entry in (task.getenv(vendor.masks[1]) or ""):gmatch("[^, ]+") do
+            if (vendor.is_named or is_named)(unit, entry) then
                 named[#named + 1] = unit
                 break
             end
@@ -34,13 +36,13 @@ return function(job, view, found)
     end
     return function(masks)
         local rewritten, is_masked = mpibind, false
-        for _, name in ipairs(environment.MASKS) do
+        for _, name in ipairs(MASKS) do
             rewritten = rewritten or task.getenv(name) ~= shell.getenv(name)
             is_masked = is_masked or task.getenv(name)
         end
         -- mpibind sets no mask when it finds no GPU beside the task's cores, which would show all.
         if rewritten and (#job.gpus == 0 or not is_masked) then
-            environment.apply(task, environment.MASKS, masks)
+            environment.apply(task, MASKS, masks)
         elseif rewritten and import("settings").verify() ~= "off" then
             for _, unit in ipairs(named_units(found)) do
                 if not granted[unit.name] and not told then

@@ -12,10 +12,15 @@ function stock.forget_inherited()
         return
     end
     local flux_sets_mask = shell.options["gpu-affinity"] ~= "off"
-    for _, name in ipairs(environment.MASKS) do
-        local hides = environment.NONE[name] and shell.getenv(name) == environment.NONE[name]
-        if name ~= "CUDA_VISIBLE_DEVICES" and (flux_sets_mask or hides) then
-            shell.unsetenv(name)
+    for _, vendor in pairs(import("vendors")) do
+        local hiding = {}
+        if not flux_sets_mask then
+            import("vendors/" .. vendor.name).mask(hiding, {})
+        end
+        for _, name in ipairs(vendor.masks) do
+            if name ~= environment.FLUX_MASK and (flux_sets_mask or shell.getenv(name) == hiding[name]) then
+                shell.unsetenv(name)
+            end
         end
     end
     environment.apply(shell, environment.FACTS, {})

@@ -80,8 +80,9 @@ function trouble.assumed_units(class)
     local units, counts = {}, {}
     for i, gpu in ipairs(class.gpus) do
         counts[gpu.vendor] = (counts[gpu.vendor] or 0) + 1
-        local is_mig = gpu.mode:find("^mig") -- It has no index.
-        units[i] = {name = gpu.name, vendor = gpu.vendor, mask = not is_mig and counts[gpu.vendor] - 1 or nil}
+        local no_index = (import("vendors/" .. gpu.vendor).modes_without_index or {})[gpu.mode:match("^%l*")]
+        units[i] = {name = gpu.name, vendor = gpu.vendor}
+        units[i].mask = not no_index and counts[gpu.vendor] - 1 or nil
     end
     return units
 end

@@ -1,12 +1,14 @@
 -- NVIDIA GPUs and their MIG instances.
 -- CUDA counts by address. Some programs can read only indices, so use those while they are sure.
 
+local vendor = {id = "10de", masks = {"CUDA_VISIBLE_DEVICES"}, modes_without_index = {mig = true}}
+
 local import = ...
-local system = import("system")
 
 local NVIDIA = "/proc/driver/nvidia"
 
-return function(root, cards)
+function vendor.read(root, cards)
+    local system = import("system")
     local listed = #system.list(root .. NVIDIA .. "/gpus")
     -- CUDA may or may not count a GPU that its driver still lists, and the bus has lost.
     local loaded, sure, any_open = listed > 0, listed == #cards, false
@@ -49,3 +51,13 @@ return function(root, cards)
         index = index + (usable and 1 or 0)
     end
 end
+
+function vendor.mask(values, units)
+    local names = {}
+    for i, unit in ipairs(units) do
+        names[i], values.CUDA_DEVICE_ORDER = unit.mask, "PCI_BUS_ID"
+    end
+    values.CUDA_VISIBLE_DEVICES = names[1] and table.concat(names, ",") or "-1"
+end
+
+return vendor

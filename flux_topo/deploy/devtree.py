@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Iterable
 from pathlib import Path
-from uuid import UUID
 
+from flux_topo.discover.assemble import gpu_devices
 from flux_topo.files import StrPath
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
-from flux_topo.model.node import Gpu, Nic, NodeRecord, PciAddress
+from flux_topo.model.node import Nic, NodeRecord, PciAddress
+from flux_topo.vendors import BY_ID
+from flux_topo.vendors.base import Slot
 
-_KFD_NODES = "sys/class/kfd/kfd/topology/nodes"
-_FIRST_RENDER_MINOR = 128
-_DISPLAY, _CONTROLLER_3D, _ETHERNET, _INFINIBAND = 0x038000, 0x030200, 0x020000, 0x020700
+_ETHERNET, _INFINIBAND = 0x020000, 0x020700
 _HOST_BRIDGE = 0x060000
 _MELLANOX = 0x15B3
 _DEFAULT_MEMORY = 64 << 30
@@ -158,84 +156,14 @@ def _write_load(tree: _Tree) -> None:
 def _write_gpus(tree: _Tree) -> None:
     # An empty bus would read as one that is closed to us.
     tree.pci_device(PciAddress(0xFFFF, 0, 0, 0), (0x1022, 0x1480, _HOST_BRIDGE), (), ())
-    devices = [list(units) for _, units in groupby(tree.record.gpus, lambda g: g.identity.pci)]
     # A record does not say in which order the drivers met its GPUs. Most often it is by address.
-    kfd_node = len(tree.record.numa)
-    minor = _FIRST_RENDER_MINOR
-    for card, units in enumerate(devices):
-        gpu = units[0]
-        pci_class = _CONTROLLER_3D if gpu.vendor == "nvidia" else _DISPLAY
-        ids = gpu.vendor_id, gpu.device_id, pci_class
-        folder = tree.pci_device(gpu.identity.pci, ids, gpu.cores, gpu.numa)
-        if gpu.vendor == "nvidia":
-            _write_nvidia(tree, units, card)
-            continue
-        tree.write(f"{folder}/drm/renderD{minor}", {"dev": f"226:{minor}"})
-        tree.write("dev/dri", {f"renderD{minor}": b""})
-        if gpu.vendor == "amd":
-            _write_amd(tree, units, folder, kfd_node, minor)
-            kfd_node += len(units)
-        else:
-            tree.write(f"{folder}/drm/card{card}/gt", {f"gt{i}/id": i for i in range(len(units))})
-        minor += len(units)
-
-
-def _write_amd(tree: _Tree, units: Sequence[Gpu], folder: str, node: int, minor: int) -> None:
-    first = units[0]
-    pci = first.identity.pci
-    tree.write("dev", {"kfd": b""})
-    for cpu_node in range(len(tree.record.numa)):
-        properties = "cpu_cores_count 1\nsimd_count 0\nlocation_id 0\ndomain 0\ndrm_render_minor 0"
-        tree.write(f"{_KFD_NODES}/{cpu_node}", {"properties": properties, "gpu_id": 0})
-    if first.mode:
-        tree.write(folder, {"current_compute_partition": first.mode.upper()})
-    for i, gpu in enumerate(units):
-        values = {
-            "cpu_cores_count": 0,
-            "simd_count": 304,
-            "mem_banks_count": 1,
-            "vendor_id": gpu.vendor_id,
-            "device_id": gpu.device_id,
-            "location_id": pci.bus << 8 | pci.device << 3 | pci.function | i,
-            "domain": pci.domain,
-            "drm_render_minor": minor + i,
-            "unique_id": int(re.sub("[^0-9a-fA-F]", "", gpu.uuid or "")[-16:] or "0", 16),
-        }
-        tree.write(
-            f"{_KFD_NODES}/{node + i}",
-            {
-                "properties": "\n".join(f"{key} {value}" for key, value in values.items()),
-                "gpu_id": 1000 + node + i,
-                "mem_banks/0/properties": f"heap_type 1\nsize_in_bytes {gpu.memory_bytes or 0}",
-            },
-        )
-        tree.write("dev/dri", {f"renderD{minor + i}": b""})
-
-
-def _write_nvidia(tree: _Tree, units: Sequence[Gpu], minor: int) -> None:
-    gpu = units[0]
-    pci = gpu.identity.pci
-    uuid = gpu.uuid if gpu.uuid and gpu.uuid.startswith("GPU-") else None
-    fields = {
-        "Model": f"NVIDIA {gpu.model}",
-        "GPU UUID": uuid or f"GPU-{UUID(tree.serial(pci))}",
-        "Bus Type": "PCIe",
-        "Bus Location": pci,
-        "Device Minor": minor,
-        "GPU Excluded": "No",
-    }
-    information = "\n".join(f"{key}: \t {value}" for key, value in fields.items())
-    tree.write(f"proc/driver/nvidia/gpus/{pci}", {"information": information})
-    tree.write("dev", {f"nvidia{minor}": b"", "nvidiactl": b""})
-    for i in range(len(units) if gpu.mode else 0):
-        capability = minor * 135 + 12 + i * 9
-        tree.write(
-            f"proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{i + 1}",
-            {
-                "access": f"DeviceFileMinor: {capability}",
-                "ci0/access": f"DeviceFileMinor: {capability + 1}",
-            },
-        )
+    unit = 0
+    for card, gpu in enumerate(gpu_devices(tree.record)):
+        first, ids = tree.record.gpus[unit], (gpu.vendor_id, gpu.device_id, gpu.pci_class << 8)
+        tree.pci_device(gpu.pci, ids, first.cores, first.numa)
+        slot = Slot(card, unit, len(tree.record.numa), tree.serial(gpu.pci))
+        tree.write("", BY_ID[gpu.vendor_id].fake_files(gpu, slot))
+        unit += len(gpu.units)
 
 
 def _write_nics(tree: _Tree) -> None:

@@ -1,13 +1,20 @@
 -- AMD GPUs and their partitions.
 -- ROCr counts the KFD nodes that it can open, in the order of their numbers.
 
+local vendor = {
+    id = "1002",
+    masks = {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"},
+    accelerator = true,
+    not_gpus = {["1002:515e"] = true}, -- The ES1000, the display of older service processors.
+}
+
 local import = ...
-local system = import("system")
 
 local KFD = "/sys/class/kfd/kfd/topology/nodes"
 local MODES = {dpx = true, tpx = true, qpx = true, cpx = true}
 
-return function(root, cards, expected)
+function vendor.read(root, cards, expected)
+    local system = import("system")
     local by_order, nodes, hidden, index = {}, system.numbered(root .. KFD, ""), false, 0
     for _, card in ipairs(cards) do
         by_order[card.order], card.units, card.count = card, {}, 0
@@ -50,3 +57,16 @@ return function(root, cards, expected)
     end
     return not nodes[1] and "the amdgpu driver shows no KFD topology" or nil
 end
+
+function vendor.mask(values, units)
+    local rocr, hip = {}, {}
+    for i, unit in ipairs(units) do
+        rocr[i], hip[i] = unit.mask, i - 1 -- HIP filters what ROCr has left.
+    end
+    values.ROCR_VISIBLE_DEVICES = units[1] and table.concat(rocr, ",") or "-1"
+    values.HIP_VISIBLE_DEVICES = units[1] and table.concat(hip, ",") or "-1"
+    -- Frameworks want CUDA's mask to equal HIP's, unless it is another vendor's on this node.
+    values.CUDA_VISIBLE_DEVICES = values.CUDA_VISIBLE_DEVICES or values.HIP_VISIBLE_DEVICES
+end
+
+return vendor

@@ -1,0 +1,30 @@
+"""GPU vendors. Each module here, other than `base`, is one: see docs/architecture.md."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+
+from flux_topo.system.pci import Device
+from flux_topo.vendors.base import Vendor
+
+_MODULES = {name[:-3] for name in os.listdir(__path__[0]) if name.endswith(".py")}
+_ALL = [import_module(f"{__name__}.{n}").VENDOR for n in sorted(_MODULES - {"__init__", "base"})]
+
+#: By PCI vendor id.
+BY_ID: dict[int, Vendor] = {vendor.id: vendor for vendor in _ALL}
+
+
+def by_vendor(gpus: Iterable[Device]) -> Iterator[tuple[Vendor, list[Device]]]:
+    """Each vendor that has any of `gpus`, and those GPUs in address order."""
+    ordered = sorted(gpus, key=lambda gpu: gpu.pci)
+    for vendor in BY_ID.values():
+        if its := [gpu for gpu in ordered if gpu.vendor_id == vendor.id]:
+            yield vendor, its
+
+
+def read(root: str, gpus: Iterable[Device]) -> list[Device]:
+    """`gpus` in address order, with what their drivers say of them."""
+    found = (gpu for vendor, its in by_vendor(gpus) for gpu in vendor.read(root, its))
+    return sorted(found, key=lambda gpu: gpu.pci)

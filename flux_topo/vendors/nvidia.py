@@ -1,0 +1,221 @@
+"""NVIDIA GPUs and their MIG instances, from the driver's proc files."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from flux_topo.system import kernel
+from flux_topo.system.pci import Device, GpuIdentity, PciAddress, Unit
+from flux_topo.vendors.base import GIB, Env, Listing, Product, Slot, Vendor, masked, real_uuid
+
+_DRIVER = "proc/driver/nvidia"
+# Where the PCI ID database has no size, it is that of the card's largest MIG or vGPU profile in
+# the GPU Operator.
+_PRODUCTS = {
+    0x15F7: Product("P100", 12),
+    0x15F8: Product("P100", 16),
+    0x15F9: Product("P100", 16),
+    0x1DB1: Product("V100", 16),
+    0x1DB2: Product("V100", 16),
+    0x1DB3: Product("V100", 16),
+    0x1DB4: Product("V100", 16),
+    0x1DB5: Product("V100", 32),
+    0x1DB6: Product("V100", 32),
+    0x1DB7: Product("V100", 32),
+    0x1DB8: Product("V100", 32),
+    0x1DF6: Product("V100S", 32),
+    0x1EB8: Product("T4", 16),
+    0x20B0: Product("A100", 40),
+    0x20B1: Product("A100", 40),
+    0x20B2: Product("A100", 80),
+    0x20B3: Product("A100", 64),
+    0x20B5: Product("A100", 80),
+    0x20B7: Product("A30", 24),
+    0x20BD: Product("A800", 40),
+    0x20F1: Product("A100", 40),
+    0x20F3: Product("A800", 80),
+    0x20F5: Product("A800", 80),
+    0x20F6: Product("A800", 40),
+    0x2230: Product("RTX A6000", 48),
+    0x2231: Product("RTX A5000", 24),
+    0x2235: Product("A40", 48),
+    0x2236: Product("A10", 24),
+    0x2321: Product("H100 NVL", 94),
+    0x2322: Product("H800", 80),
+    0x2324: Product("H800", 80),
+    0x2329: Product("H20", 96),
+    0x232C: Product("H20", 141),
+    0x2330: Product("H100", 80),
+    0x2331: Product("H100", 80),
+    0x2335: Product("H200", 141),
+    0x2337: Product("H100", 64),
+    0x2338: Product("H100", 96),
+    0x2339: Product("H100", 94),
+    0x233A: Product("H800 NVL", 94),
+    0x233B: Product("H200 NVL", 141),
+    0x233D: Product("H100", 96),
+    0x2342: Product("GH200", 96),
+    0x2348: Product("GH200", 144),
+    0x26B5: Product("L40", 48),
+    0x26B9: Product("L40S", 48),
+    0x26BA: Product("L20", 48),
+    0x27B8: Product("L4", 24),
+    0x2901: Product("B200", 180),
+    0x2941: Product("GB200", 186),
+}
+
+#: The ids of a GPU instance and of a compute instance in it.
+_Instance = tuple[int, int]
+
+
+class _Card(NamedTuple):
+    """What the proc files say of one GPU."""
+
+    model: str
+    uuid: str | None
+    node: str | None
+    #: In the order of their partitions.
+    instances: list[_Instance]
+    #: The driver is loaded, and has dropped or excluded the GPU.
+    orphan: bool
+
+
+class Nvidia(Vendor):
+    name, id, products = "nvidia", 0x10DE, _PRODUCTS
+    brands, modes = r"NVIDIA|Tesla|GeForce|MIG .*", "mig(-[a-z0-9.+-]+)?"
+    variables = ("CUDA_VISIBLE_DEVICES",)
+    backends, memory_keys, uuid_key = ("nvml", "cuda"), ("CUDAGlobalMemorySize",), "NVIDIAUUID"
+
+    def memory_bytes(self, gpu: Device, unit: Unit) -> int | None:
+        sold = super().memory_bytes(gpu, unit)
+        # A virtual GPU has the id of its card, and a fraction of the memory.
+        is_virtual = sold and unit.memory_bytes and unit.memory_bytes < 0.8 * sold
+        return unit.memory_bytes if unit.mode or is_virtual else sold
+
+    def parts(self, gpu: Device, listed: Mapping[str, list[Listing]]) -> tuple[Unit, ...]:
+        units = (_mig(i, e.model) for i, e in enumerate(listed["cuda"] or listed["opencl"]))
+        return tuple(unit for unit in units if unit.mode != "mig")
+
+    def read(self, root: str, gpus: Sequence[Device]) -> list[Device]:
+        found = []
+        for gpu in gpus:
+            card = _read_card(root, gpu.pci)
+            # The proc files have neither the profile nor the UUID of an instance.
+            details = _ask_nvml(gpu.pci) if card.instances else {}
+            units = [_mig(i, *details.get(ids, ("",))) for i, ids in enumerate(card.instances)]
+            if not units and (card.model or card.uuid or card.node):
+                units = [Unit(uuid=card.uuid)]
+            models = (card.model,) if card.model else gpu.models
+            found.append(gpu._replace(models=models, units=tuple(units), orphan=card.orphan))
+        return found
+
+    def indexed(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
+        """By address, as Flux asks of CUDA. The index of a divided GPU is its first instance."""
+        return [gpu.identities[0] for gpu, _ in _usable(root, gpus)]
+
+    def visible(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
+        usable = _usable(root, gpus)
+        if (mask := env.get("CUDA_VISIBLE_DEVICES")) is None:
+            return [identity for gpu, _ in usable for identity in gpu.identities]
+        named = {}
+        for gpu, card in usable:
+            long_names = [f"MIG-{card.uuid}/{gi}/{ci}" for gi, ci in card.instances]
+            for names in [card.uuid], [unit.uuid for unit in gpu.units], long_names:
+                named.update({name: unit for name, unit in zip(names, gpu.identities) if name})
+        return masked([gpu.identities[0] for gpu, _ in usable], mask, named)
+
+    def fake_files(self, gpu: Device, slot: Slot) -> dict[str, object]:
+        from uuid import UUID
+
+        uuid = gpu.units[0].uuid or ""
+        fields = {
+            "Model": f"NVIDIA {gpu.models[0]}",
+            "GPU UUID": uuid if uuid.startswith("GPU-") else f"GPU-{UUID(slot.serial)}",
+            "Device Minor": slot.card,
+            "GPU Excluded": "No",
+        }
+        text = "\n".join(f"{key}: \t {value}" for key, value in fields.items())
+        mig = f"{_DRIVER}/capabilities/gpu{slot.card}/mig"
+        instances = [f"{mig}/gi{i + 1}/ci0/access" for i, unit in enumerate(gpu.units) if unit.mode]
+        empty = dict.fromkeys([*instances, f"dev/nvidia{slot.card}", "dev/nvidiactl"], b"")
+        return {**empty, f"{_DRIVER}/gpus/{gpu.pci}/information": text}
+
+
+VENDOR = Nvidia()
+
+
+def _read_card(root: str, pci: PciAddress) -> _Card:
+    top = os.path.join(root, _DRIVER)
+    text = kernel.read(top, f"gpus/{pci}/information")
+    if text is None:
+        return _Card("", None, None, [], orphan=bool(kernel.names(top, "gpus")))
+    facts = dict(re.findall(r"^([^:\n]+):[ \t]*(.*?)[ \t]*$", text, re.M))
+    minor = facts.get("Device Minor")
+    mig = f"{top}/capabilities/gpu{minor}/mig"
+    return _Card(
+        model=facts.get("Model", ""),
+        uuid=real_uuid(facts.get("GPU UUID", "")),
+        node=minor and f"/dev/nvidia{minor}",
+        instances=[
+            (gi, ci)
+            for gi in kernel.numbered(mig, "gi")
+            for ci in kernel.numbered(f"{mig}/gi{gi}", "ci")
+        ],
+        # An excluded GPU keeps its files and its device node.
+        orphan="Yes" in (facts.get("GPU Excluded"), facts.get("Blacklisted")),
+    )
+
+
+def _usable(root: str, gpus: Sequence[Device]) -> list[tuple[Device, _Card]]:
+    """The GPUs that CUDA counts: those that the driver has, and that this process can open."""
+    cards = ((gpu, _read_card(root, gpu.pci)) for gpu in gpus)
+    return [
+        (gpu, c)
+        for gpu, c in cards
+        if not c.orphan and (not c.node or kernel.can_open(root, c.node))
+    ]
+
+
+def _mig(partition: int, name: str, uuid: str = "") -> Unit:
+    """The MIG instance with a name such as "NVIDIA A100-SXM4-40GB MIG 1g.5gb"."""
+    match = re.search(r"\bMIG ((?:[0-9]+c\.)?[0-9]+g\.([0-9]{1,4})gb[a-z.+-]*)", name)
+    mode, memory = (f"mig-{match[1]}", int(match[2]) * GIB) if match else ("mig", None)
+    return Unit(partition, mode, memory, real_uuid(uuid))
+
+
+def _ask_nvml(pci: PciAddress) -> dict[_Instance, tuple[str, str]]:
+    """The name and the UUID of each MIG instance of a GPU. Empty without NVML."""
+    from ctypes import CDLL, byref, c_uint, c_void_p, create_string_buffer
+
+    from flux_topo.system import isolate
+
+    def ask() -> dict[_Instance, tuple[str, str]]:
+        nvml = CDLL("libnvidia-ml.so.1")
+        gpu, mig, count, gi, ci = c_void_p(), c_void_p(), c_uint(), c_uint(), c_uint()
+        name, uuid = create_string_buffer(96), create_string_buffer(96)
+        # Each call returns 0 for success.
+        if (
+            nvml.nvmlInit_v2()
+            or nvml.nvmlDeviceGetHandleByPciBusId_v2(str(pci).encode(), byref(gpu))
+            or nvml.nvmlDeviceGetMaxMigDeviceCount(gpu, byref(count))
+        ):
+            return {}
+        found = {}
+        for index in range(count.value):
+            if not (
+                nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, index, byref(mig))
+                or nvml.nvmlDeviceGetGpuInstanceId(mig, byref(gi))
+                or nvml.nvmlDeviceGetComputeInstanceId(mig, byref(ci))
+                or nvml.nvmlDeviceGetName(mig, name, len(name))
+                or nvml.nvmlDeviceGetUUID(mig, uuid, len(uuid))
+            ):
+                found[gi.value, ci.value] = name.value.decode(), uuid.value.decode()
+        return found
+
+    try:
+        return dict(isolate.call(ask))
+    except isolate.Failed:
+        return {}
