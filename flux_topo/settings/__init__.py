@@ -55,6 +55,8 @@ class ShellSettings:
 
     verify: str = one_of("fail", ("fail", "warn", "off"))
     user_override: bool = flag(False)
+    masks: str = one_of("all", ("all", "hip"))
+    gpu_names: str = one_of("auto", ("auto", "index", "uuid"))
 
 
 @dataclass(frozen=True)

@@ -49,3 +49,10 @@ def can_open(root: str, node: str) -> bool:
     """Whether this process may use a device node, such as "/dev/dri/renderD128"."""
     # access(2) consults the device cgroup, and unlike open(2) it does not wake the GPU.
     return os.access(root + node, os.R_OK | os.W_OK)
+
+
+def obstacle(root: str, node: str) -> str | None:
+    """Why this process cannot use a device node, or None."""
+    if can_open(root, node):
+        return None
+    return f"{node} cannot be opened" if os.path.lexists(root + node) else f"{node} is missing"

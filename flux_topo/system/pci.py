@@ -69,6 +69,8 @@ class Device(NamedTuple):
     orphan: bool = False
     #: Why it cannot be fully checked, if so.
     doubt: str | None = None
+    #: Why it may have fewer units than expected.
+    note: str | None = None
 
     @property
     def identities(self) -> list[GpuIdentity]:

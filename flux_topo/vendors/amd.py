@@ -22,6 +22,7 @@ from flux_topo.vendors.base import (
 )
 
 _NODES = "sys/class/kfd/kfd/topology/nodes"
+_NO_KFD = "the amdgpu driver shows no KFD topology"
 _ES1000 = 0x515E  # The display of older service processors.
 _ACCELERATOR = 0x1200
 # The dies are from rocprofiler-compute.
@@ -72,7 +73,7 @@ class Amd(Vendor):
 
     def read(self, root: str, gpus: Sequence[Device]) -> list[Device]:
         nodes, hidden = _read_kfd(root)
-        doubt = "the amdgpu driver shows no KFD topology" if nodes is None else None
+        doubt = _NO_KFD if nodes is None else kernel.obstacle(root, "/dev/kfd")
         partitions: dict[PciAddress, dict[int, _Node]] = {gpu.pci: {} for gpu in gpus}
         for node in nodes or ():
             pci = (
@@ -100,6 +101,8 @@ class Amd(Vendor):
         return masked(order, env.get("ROCR_VISIBLE_DEVICES"), _by_uuid(gpus, order))
 
     def visible(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
+        if kernel.names(root, _NODES) and not kernel.can_open(root, "/dev/kfd"):
+            return []
         order = self.indexed(root, gpus, env)
         mask = env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES")
         return masked(order, mask, _by_uuid(gpus, order))

@@ -34,7 +34,13 @@ class Intel(Vendor):
         return equal_parts(subdevices or listed["ze"] or listed["opencl"], "tile")
 
     def read(self, root: str, gpus: Sequence[Device]) -> list[Device]:
-        return [gpu._replace(units=_tiles(kernel.device_folder(root, gpu.pci))) for gpu in gpus]
+        found = []
+        for gpu in gpus:
+            folder = kernel.device_folder(root, gpu.pci)
+            held = kernel.numbered(f"{folder}/drm", "renderD")
+            doubt = None if held else f"no graphics driver holds {gpu.pci}"
+            found.append(gpu._replace(units=_tiles(folder), doubt=doubt))
+        return found
 
     def indexed(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
         """Level Zero counts the cards that it can open. One that only XML lists counts too."""

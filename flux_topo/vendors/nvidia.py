@@ -74,13 +74,17 @@ _Instance = tuple[int, int]
 class _Card(NamedTuple):
     """What the proc files say of one GPU."""
 
-    model: str
-    uuid: str | None
-    node: str | None
+    model: str = ""
+    uuid: str | None = None
+    node: str | None = None
     #: In the order of their partitions.
-    instances: list[_Instance]
+    instances: Sequence[_Instance] = ()
+    #: The GPU instances that have no compute instance.
+    empty: Sequence[int] = ()
     #: The driver is loaded, and has dropped or excluded the GPU.
-    orphan: bool
+    orphan: bool = False
+    #: The driver has it, and this container was not given it.
+    hidden: bool = False
 
 
 class Nvidia(Vendor):
@@ -100,16 +104,24 @@ class Nvidia(Vendor):
         return tuple(unit for unit in units if unit.mode != "mig")
 
     def read(self, root: str, gpus: Sequence[Device]) -> list[Device]:
+        cards, shared_doubt = [_read_card(root, gpu.pci) for gpu in gpus], _driver_doubt(root)
+        any_node = any(card.node and os.path.lexists(root + card.node) for card in cards)
         found = []
-        for gpu in gpus:
-            card = _read_card(root, gpu.pci)
+        for gpu, card in zip(gpus, cards):
             # The proc files have neither the profile nor the UUID of an instance.
             details = _ask_nvml(gpu.pci) if card.instances else {}
             units = [_mig(i, *details.get(ids, ("",))) for i, ids in enumerate(card.instances)]
             if not units and (card.model or card.uuid or card.node):
                 units = [Unit(uuid=card.uuid)]
-            models = (card.model,) if card.model else gpu.models
-            found.append(gpu._replace(models=models, units=tuple(units), orphan=card.orphan))
+            gpu = gpu._replace(units=tuple(units), orphan=card.orphan, doubt=shared_doubt)
+            if card.model:
+                gpu = gpu._replace(models=(card.model,))
+            if card.node and not any_node:
+                gpu = gpu._replace(doubt=gpu.doubt or f"{card.node} is missing")
+            if card.empty:
+                note = f"MIG instance {card.empty[0]} of {gpu.pci} has no compute instance"
+                gpu = gpu._replace(note=note, doubt=gpu.doubt or (None if card.instances else note))
+            found.append(gpu)
         return found
 
     def indexed(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
@@ -147,36 +159,42 @@ class Nvidia(Vendor):
 VENDOR = Nvidia()
 
 
+def _driver_doubt(root: str) -> str | None:
+    """What keeps CUDA from every GPU. Its first program may load the driver and make the nodes."""
+    if not kernel.names(root, _DRIVER, "gpus"):
+        return f"the nvidia driver is not loaded, or /{_DRIVER} is hidden"
+    uvm = "/dev/nvidia-uvm"
+    uvm_doubt = kernel.obstacle(root, uvm) if os.path.lexists(root + uvm) else None
+    return kernel.obstacle(root, "/dev/nvidiactl") or uvm_doubt
+
+
 def _read_card(root: str, pci: PciAddress) -> _Card:
     top = os.path.join(root, _DRIVER)
     text = kernel.read(top, f"gpus/{pci}/information")
     if text is None:
-        return _Card("", None, None, [], orphan=bool(kernel.names(top, "gpus")))
+        loaded = bool(kernel.names(top, "gpus"))
+        held = kernel.driver(kernel.device_folder(root, pci)) == "nvidia"
+        return _Card(orphan=loaded and not held, hidden=loaded and held)
     facts = dict(re.findall(r"^([^:\n]+):[ \t]*(.*?)[ \t]*$", text, re.M))
+    card = _Card(facts.get("Model", ""), real_uuid(facts.get("GPU UUID", "")))
+    # An excluded GPU keeps its files and its device node.
+    if "Yes" in (facts.get("GPU Excluded"), facts.get("Blacklisted")):
+        return card._replace(orphan=True)
     minor = facts.get("Device Minor")
     mig = f"{top}/capabilities/gpu{minor}/mig"
-    return _Card(
-        model=facts.get("Model", ""),
-        uuid=real_uuid(facts.get("GPU UUID", "")),
+    gis = {gi: kernel.numbered(f"{mig}/gi{gi}", "ci") for gi in kernel.numbered(mig, "gi")}
+    return card._replace(
         node=minor and f"/dev/nvidia{minor}",
-        instances=[
-            (gi, ci)
-            for gi in kernel.numbered(mig, "gi")
-            for ci in kernel.numbered(f"{mig}/gi{gi}", "ci")
-        ],
-        # An excluded GPU keeps its files and its device node.
-        orphan="Yes" in (facts.get("GPU Excluded"), facts.get("Blacklisted")),
+        instances=[(gi, ci) for gi, cis in gis.items() for ci in cis],
+        empty=[gi for gi, cis in gis.items() if not cis],
     )
 
 
 def _usable(root: str, gpus: Sequence[Device]) -> list[tuple[Device, _Card]]:
-    """The GPUs that CUDA counts: those that the driver has, and that this process can open."""
+    """The GPUs that CUDA counts: those that the driver shows, and that this process can open."""
     cards = ((gpu, _read_card(root, gpu.pci)) for gpu in gpus)
-    return [
-        (gpu, c)
-        for gpu, c in cards
-        if not c.orphan and (not c.node or kernel.can_open(root, c.node))
-    ]
+    shown = ((gpu, card) for gpu, card in cards if not (card.orphan or card.hidden))
+    return [(gpu, card) for gpu, card in shown if not card.node or kernel.can_open(root, card.node)]
 
 
 def _mig(partition: int, name: str, uuid: str = "") -> Unit:

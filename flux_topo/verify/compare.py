@@ -57,7 +57,7 @@ def _difference(
         modes = ours.mode.split("-")[0], theirs.mode.split("-")[0]
     if modes[0] != modes[1] or our_parts[pci] != their_parts[pci]:
         was, now = _division(ours.mode, our_parts[pci]), _division(theirs.mode, their_parts[pci])
-        return f" {was}, found it {now}"
+        return f" {was}, found it {now}" + (f" ({theirs.cause})" if theirs.cause else "")
     if theirs.identity != ours.identity:
         return f", found {theirs.identity}"
     if ours.numa and theirs.numa is not None and theirs.numa not in ours.numa:

@@ -24,6 +24,8 @@ class FoundGpu(NamedTuple):
     #: Its vendor's driver is loaded, and does not have it.
     orphan: bool
     uuid: str | None
+    #: What may explain a difference in how it is divided.
+    cause: str | None
 
 
 def read_devices(root: StrPath | None) -> tuple[list[FoundGpu] | None, str | None]:
@@ -41,7 +43,8 @@ def read_devices(root: StrPath | None) -> tuple[list[FoundGpu] | None, str | Non
         numa, product = _numa_node(top, device), (device.vendor_id, device.device_id)
         for unit in device.units or (Unit(),):
             identity = GpuIdentity(device.pci, unit.partition)
-            found.append(FoundGpu(identity, *product, unit.mode, numa, device.orphan, unit.uuid))
+            facts = unit.mode, numa, device.orphan, unit.uuid, device.note or device.doubt
+            found.append(FoundGpu(identity, *product, *facts))
     return found, next((device.doubt for device in devices if device.doubt), None)
 
 

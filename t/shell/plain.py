@@ -93,7 +93,7 @@ def start(
             "size": 1,
             "jobspec": {
                 "resources": resources,
-                "tasks": [{"count": {"per_slot": 1}}],
+                "tasks": [{"command": ["app"], "count": {"per_slot": 1}}],
                 "attributes": {"system": {"queue": queue, "topo": topo, "environment": env}},
             },
             "R": {

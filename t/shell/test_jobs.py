@@ -157,6 +157,12 @@ def test_another_binder_is_held_to_the_grant(flux, tmp_path, order):
     env = {"FLUX_SHELL_RC_PATH": order.format(binder=tmp_path, topo=flux.env["FLUX_SHELL_RC_PATH"])}
     found = jobs.reached(flux, "-N1", "-n2", "--exclusive", *PER_TASK, env=env)
     assert found == [[at("85") + "#0"], [at("85") + "#1"]]
+    stale = dict.fromkeys(("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), "0,1,2,3")
+    tasks, _ = jobs.run(flux, "-N1", "-n2", "--exclusive", env=env | stale)
+    assert [[task[name] for name in ("ROCR_VISIBLE_DEVICES", *stale)] for task in tasks] == [
+        ["0", "0", "0"],
+        ["1", "0", "0"],
+    ]
     _, stderr = jobs.run(flux, "-n2", "-g1", env=env, status=1)
     assert "another plugin gave it 0000:85:00.0#0" in stderr
     assert jobs.reached(flux, env=env) == [[]]

@@ -59,7 +59,8 @@ def test_each_id_reaches_its_gpu_whatever_the_users_environment(name, lua, tmp_p
         names = [str(node_class.gpus[i].identity) for i in granted]
         assert reached(job, tmp_path) == [names]
         assert (job.event["verdict"], job.event["gpus"]) == ("pass", ",".join(names))
-        assert job.lines == []
+        several_with_mig = name == "nvidia-mig" and len(granted) > 1
+        assert ["MIG" in line for line in job.lines] == [True] * several_with_mig
     job = start(node_class, tmp_path, env=STALE, lua=lua)
     assert (reached(job, tmp_path), job.event["verdict"]) == ([[]], "no-gpu")
 
@@ -133,7 +134,8 @@ class TestContainment:
         job = start(node_class, tmp_path, gpus=[4])
         for minor in range(0 if kept else 8):  # As nvidia-modprobe does when CUDA starts.
             (tmp_path / f"dev/nvidia{minor}").touch()
-        assert (reached(job, tmp_path), job.event["verdict"]) == ([[at("9a")]], "pass")
+        verdict = "pass" if kept else "unchecked"
+        assert (reached(job, tmp_path), job.event["verdict"]) == ([[at("9a")]], verdict)
 
     def test_a_gpu_that_may_not_start_cannot_shift_the_others(self, tmp_path):
         node_class = node("sample", tmp_path)

@@ -62,6 +62,11 @@ def _cuda_device(token, gpus):
 
 
 def rocr(env, root):
+    return [name for name, _ in _agents(env, root)]
+
+
+def _agents(env, root):
+    """The name and the UUID of each GPU that ROCr offers."""
     root = Path(root)
     nodes = []
     for folder in sorted(
@@ -85,22 +90,24 @@ def rocr(env, root):
         ):
             name += f"#{where & 7}"
         if (root / f"dev/dri/renderD{node['drm_render_minor']}").exists():
-            gpus.append(name)
-    return _by_index(gpus, env["ROCR_VISIBLE_DEVICES"]) if "ROCR_VISIBLE_DEVICES" in env else gpus
+            gpus.append((name, f"GPU-{node.get('unique_id', 0):016x}"))
+    return _filtered(gpus, env["ROCR_VISIBLE_DEVICES"]) if "ROCR_VISIBLE_DEVICES" in env else gpus
 
 
 def hip(env, root):
     mask = env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES")
-    return _by_index(rocr(env, root), mask) if mask else rocr(env, root)
+    agents = _agents(env, root)
+    return [name for name, _ in (_filtered(agents, mask) if mask else agents)]
 
 
-def _by_index(gpus, mask):
-    """The first entry that is no index, or that repeats, ends the list."""
+def _filtered(gpus, mask):
+    """The first entry that does not name exactly one GPU, or that repeats, ends the list."""
     seen = []
     for token in mask.split(","):
-        if not token.isdigit() or int(token) >= len(gpus) or gpus[int(token)] in seen:
+        named = [gpu for i, gpu in enumerate(gpus) if token in (str(i), gpu[1])]
+        if len(named) != 1 or named[0] in seen:
             break
-        seen.append(gpus[int(token)])
+        seen += named
     return seen
 
 

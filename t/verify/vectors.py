@@ -124,8 +124,32 @@ def exclude(bus):
     """What NVreg_ExcludedGpus does. The GPU keeps its proc files and its device node."""
 
     def change(root):
-        path = root / NVIDIA / "gpus" / at(bus) / "information"
+        path = root / NVIDIA / "gpus" / (bus if ":" in bus else at(bus)) / "information"
         path.write_text(re.sub(r"(GPU Excluded:\s*)No", r"\1Yes", path.read_text()))
+
+    return change
+
+
+def close(*paths):
+    """Leave a device node in place, and let nobody open it, not even root."""
+
+    def change(root):
+        for path in paths:
+            (root / path).unlink(missing_ok=True)
+            (root / path).symlink_to((root / path).name)
+
+    return change
+
+
+def give_container(*addresses):
+    """What NVIDIA's container runtime does: the others lose their proc folders and device nodes."""
+
+    def change(root):
+        for folder in list((root / NVIDIA / "gpus").iterdir()):
+            become(folder.name, driver="nvidia")(root)
+            if folder.name not in addresses:
+                minor = re.search(r"Minor:\s*(\d+)", (folder / "information").read_text())[1]
+                remove(folder, f"dev/nvidia{minor}")(root)
 
     return change
 
@@ -226,7 +250,45 @@ VECTORS = {
         "GPU 2: expected 0000:3a:00.0, found it on the bus but not in its driver",
         1,
     ),
-    "NVIDIA's driver is not loaded yet": Vector("sample", remove(NVIDIA)),
+    "NVIDIA's driver is not loaded yet": Vector(
+        "sample", remove(NVIDIA), "unchecked", "the nvidia driver is not loaded", 1
+    ),
+    "a container with two GPUs": Vector("sample", give_container(at("2a"), at("ab"))),
+    **{
+        doubt: Vector(machine, change, "unchecked", doubt, 1)
+        for machine, change, doubt in [
+            ("sample", close("dev/nvidiactl"), "/dev/nvidiactl cannot be opened"),
+            ("sample", remove("dev/nvidiactl"), "/dev/nvidiactl is missing"),
+            ("sample", close("dev/nvidia-uvm"), "/dev/nvidia-uvm cannot be opened"),
+            ("sample", remove(*(f"dev/nvidia{i}" for i in range(8))), "/dev/nvidia0 is missing"),
+            ("amd-cpx", remove("dev/kfd"), "/dev/kfd is missing"),
+            ("amd-cpx", close("dev/kfd"), "/dev/kfd cannot be opened"),
+            (
+                "nvidia-mig",
+                write(f"{NVIDIA}/capabilities/gpu1/mig/gi0/access", ""),
+                "MIG instance 0 of 0000:87:00.0 has no compute instance",
+            ),
+        ]
+    },
+    "a spare MIG instance": Vector(
+        "nvidia-mig", write(f"{NVIDIA}/capabilities/gpu0/mig/gi9/access", "")
+    ),
+    "a compute instance is gone": Vector(
+        "nvidia-mig",
+        remove(f"{NVIDIA}/capabilities/gpu0/mig/gi3/ci0"),
+        "fail",
+        "GPU 0: expected 0000:07:00.0#0 as one of 3 in mig-3g.20gb mode, found it as one of 2 in"
+        " mig mode (MIG instance 3 of 0000:07:00.0 has no compute instance)",
+        4,
+    ),
+    "Intel's driver is not loaded": Vector(
+        "memory-only",
+        remove(f"{BUS}/{at('98')}/drm"),
+        "fail",
+        "GPU 2: expected 0000:98:00.0#0 as one of 2 in tile mode, found it undivided"
+        " (no graphics driver holds 0000:98:00.0)",
+        2,
+    ),
     "MIG turned on": Vector(
         "nvidia-mig",
         write(f"{NVIDIA}/capabilities/gpu1/mig/gi0/ci0/access", ""),

@@ -7,9 +7,12 @@ local function verify(job, view)
     local compare = import("compare")
     local found, doubt = import("devices").read(job.root, compare.parts(view.class.gpus))
     local mismatches = found and compare.mismatches(view.class, found, view.gpu_ids) or {}
-    local is_sound = not (doubt or mismatches[1] or view.unknown_ids[1])
+    local is_sound = found and not (mismatches[1] or view.unknown_ids[1])
+    doubt = not found and doubt -- Of the doubts about single GPUs, only the job's own count.
     for _, gpu in ipairs(view.gpus) do
-        is_sound = is_sound and not found[gpu.place].closed
+        local unit = found and found[gpu.place] or {}
+        doubt = doubt or unit.doubt
+        is_sound = is_sound and not (unit.closed or doubt)
     end
     if not job.gpus[1] then
         job.verdict = "no-gpu"

@@ -40,7 +40,8 @@ end
 function binding.bind(job, view, found)
     local mode, request = shell.options["gpu-affinity"], shell.options.topo and import("request") or {}
     local masks = import("masks")
-    local mask_names, granted = masks.names(), masks.of(found or view.class.gpus, view.gpus)
+    local mask_names, units = masks.names(), found or view.class.gpus
+    local granted, grant_warning = masks.of(units, view.gpus)
     -- First the whole grant, which holds should anything below fail.
     if mode ~= "off" then
         environment.apply(shell, mask_names, granted)
@@ -55,12 +56,19 @@ function binding.bind(job, view, found)
             tasks[t] = tasks[1] or {cores = view.cores, gpus = view.gpus}
         end
     end
+    local warning
     for t, its in ipairs(tasks) do
         if not its.facts then
-            its.facts = describe(view, its, t)
-            its.masks = its.gpus == view.gpus and granted or masks.of(found or view.class.gpus, its.gpus)
+            its.facts, its.masks, its.warning = describe(view, its, t), granted, grant_warning
+            if its.gpus ~= view.gpus then
+                its.masks, its.warning = masks.of(units, its.gpus)
+            end
+            warning = warning or its.warning
             its.network = request.nic and import("network")(job.root, its.nics) or {}
         end
+    end
+    if warning and mode ~= "off" then
+        import("trouble").warn_of_masks(warning)
     end
     if request.report then
         import("report").print(job, view, tasks)

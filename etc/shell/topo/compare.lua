@@ -32,8 +32,10 @@ local function difference(ours, theirs, our_parts, their_parts)
     elseif theirs.product ~= ours.product then
         return (" of model %s, found model %s"):format(ours.product, theirs.product)
     elseif not is_same_mode(ours.mode, theirs.mode) or our_parts[ours.pci] ~= their_parts[ours.pci] then
-        return (" %s, found it %s"):format(
-            division(ours.mode, our_parts[ours.pci]), division(theirs.mode, their_parts[ours.pci]))
+        local cause = theirs.note or theirs.doubt
+        return (" %s, found it %s%s"):format(
+            division(ours.mode, our_parts[ours.pci]), division(theirs.mode, their_parts[ours.pci]),
+            cause and " (" .. cause .. ")" or "")
     elseif theirs.name ~= ours.name then
         return ", found " .. theirs.name
     elseif ours.numa[1] and theirs.numa and not idset.has(idset.encode(ours.numa), theirs.numa) then

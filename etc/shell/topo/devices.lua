@@ -70,7 +70,7 @@ local function gpu_at(root, pci, numa_known)
     end
     local numa = system.word(folder .. "/numa_node"):match("^%d%d?%d?%d?%d?$")
     return {
-        pci = pci, folder = folder, vendor = vendor.name, product = product,
+        pci = pci, folder = folder, vendor = vendor.name, product = product, driver = driver,
         numa = numa and has_cpus(root, numa, numa_known) and tonumber(numa) or nil,
     }
 end
@@ -104,12 +104,11 @@ function devices.read(root, expected)
         by_vendor[card.vendor] = by_vendor[card.vendor] or {}
         table.insert(by_vendor[card.vendor], card)
     end
-    -- Each vendor's module gives its cards a `mode` and `units`. A unit has a `mask`, its name to the
-    -- runtime, unless it is `closed` to this process or the card is an `orphan` of its driver.
     for vendor, its_cards in pairs(by_vendor) do
-        doubt = import("vendors/" .. vendor).read(root, its_cards, expected) or doubt
+        import("vendors/" .. vendor).read(root, its_cards, expected)
     end
     for _, card in ipairs(cards) do
+        doubt = doubt or card.doubt
         for i, unit in ipairs(card.units) do
             unit.name = card.mode == "" and card.pci or card.pci .. "#" .. i - 1
             found[#found + 1] = setmetatable(unit, {__index = card})

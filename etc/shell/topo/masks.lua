@@ -7,12 +7,12 @@ local masks = {}
 
 -- Only the vendors that the node has get a mask: some frameworks stop when they meet another's.
 local function values_of(units_by_vendor)
-    local values = {}
+    local values, warning = {}, nil
     for name, units in pairs(units_by_vendor) do
-        import("vendors/" .. name).mask(values, units)
+        warning = import("vendors/" .. name).mask(values, units) or warning
     end
     values[FLUX_MASK] = values[FLUX_MASK] or "-1"
-    return values
+    return values, warning
 end
 
 -- The names of every vendor's masks.
@@ -27,7 +27,7 @@ function masks.names()
 end
 
 -- `found` has every unit of the node, and `gpus` those of the class to show. One that the node
--- lacks is left out, so that nothing takes its place.
+-- lacks is left out, so that nothing takes its place. Returns the values, and a warning or nil.
 function masks.of(found, gpus)
     local chosen, by_name = {}, {}
     for _, unit in ipairs(found) do

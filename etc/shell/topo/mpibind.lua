@@ -8,19 +8,27 @@ local function is_named(unit, entry)
     return entry == tostring(unit.mask) or tonumber(entry) == (unit.index or false) or entry == unit.uuid
 end
 
--- The units that the current task's masks name.
+-- The units that the current task's masks name, in their order there.
 local function named_units(found)
     local named = {}
-    for _, unit in ipairs(found) do
-        local vendor = import("vendors/" .. unit.vendor)
-        for entry in (task.getenv(vendor.masks[1]) or ""):gmatch("[^, ]+") do
-            if (vendor.is_named or is_named)(unit, entry) then
-                named[#named + 1] = unit
-                break
+    for _, known in pairs(import("vendors")) do
+        for entry in (task.getenv(known.masks[1]) or ""):gmatch("[^, ]+") do
+            for _, unit in ipairs(found) do
+                local vendor = unit.vendor == known.name and import("vendors/" .. known.name)
+                named[#named + 1] = vendor and (vendor.is_named or is_named)(unit, entry) and unit or nil
             end
         end
     end
     return named
+end
+
+-- If the other plugin has set only the first of a vendor's several masks, make the rest agree.
+local function complete(found, changed)
+    local named = named_units(found)
+    local own = named[1] and import("vendors/" .. named[1].vendor).masks or {}
+    if own[2] and #changed == 1 and changed[1] == own[1] then
+        environment.apply(task, MASKS, (import("masks").of(found, named)))
+    end
 end
 
 local function is_mpibind_active()
@@ -35,16 +43,17 @@ return function(job, view, found)
         granted[gpu.name] = true
     end
     return function(masks)
-        local rewritten, is_masked = mpibind, false
+        local changed, is_masked = {}, false
         for _, name in ipairs(MASKS) do
-            rewritten = rewritten or task.getenv(name) ~= shell.getenv(name)
+            changed[#changed + 1] = task.getenv(name) ~= shell.getenv(name) and name or nil
             is_masked = is_masked or task.getenv(name)
         end
+        local rewritten = mpibind or changed[1]
         -- mpibind sets no mask when it finds no GPU beside the task's cores, which would show all.
         if rewritten and (#job.gpus == 0 or not is_masked) then
             environment.apply(task, MASKS, masks)
-        elseif rewritten and import("settings").verify() ~= "off" then
-            for _, unit in ipairs(named_units(found)) do
+        elseif rewritten then
+            for _, unit in ipairs(import("settings").verify() ~= "off" and named_units(found) or {}) do
                 if not granted[unit.name] and not told then
                     told = true
                     import("trouble").refuse(
@@ -53,6 +62,7 @@ return function(job, view, found)
                         "with mpibind, ask for whole nodes or add -o mpibind=off")
                 end
             end
+            complete(found, changed)
         end
     end
 end

@@ -19,6 +19,7 @@ local options, attributes = table_of(shell.options.topo), table_of(system.topo)
 local request = {
     cores = 1, queue = system.queue, policy = attributes.policy, share = is_on(attributes.share),
     verify = options.verify, nic = is_on(options.nic), report = is_on(options.report),
+    masks = options.masks, ["gpu-names"] = options["gpu-names"],
 }
 
 local function visit(resources)

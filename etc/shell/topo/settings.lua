@@ -68,7 +68,43 @@ local function chosen_mode()
     return mode
 end
 
-local settings = {}
+local uncommented
+
+-- Whether the file may hold this word as a value. If not, it need not be parsed.
+local function mentions(word)
+    uncommented = uncommented or ("\n" .. (text or "")):gsub("%z", ""):gsub("[\r\n]#[^\r\n]*", ""):lower()
+    return uncommented:find(word, 1, true)
+end
+
+-- A function that gives the job's choice for `key`, else the site's, else the first of `choices`.
+local function option(key, choices)
+    local chosen
+    local function valid(value, name)
+        for _, choice in ipairs(choices) do
+            if lower(value) == choice then
+                return choice
+            end
+        end
+        if value ~= nil then
+            say(("%s is ignored: it takes %s"):format(name, table.concat(choices, ", ")))
+        end
+    end
+    return function()
+        chosen = chosen or valid(request[key], "-o topo." .. key)
+        for i = 2, #choices do
+            if not chosen and mentions(choices[i]) then
+                chosen = valid(site("shell." .. key), path .. ": shell." .. key) or choices[1]
+            end
+        end
+        chosen = chosen or choices[1]
+        return chosen
+    end
+end
+
+local settings = {
+    masks = option("masks", {"all", "hip"}),
+    gpu_names = option("gpu-names", {"auto", "index", "uuid"}),
+}
 local mode
 
 -- "fail", "warn" or "off".
@@ -78,8 +114,7 @@ function settings.verify()
 end
 
 function settings.is_off()
-    local uncommented = ("\n" .. (text or "")):gsub("%z", ""):gsub("[\r\n]#[^\r\n]*", "")
-    return (request.verify ~= nil or uncommented:lower():find("off", 1, true)) and settings.verify() == "off"
+    return (request.verify ~= nil or mentions("off")) and settings.verify() == "off"
 end
 
 function settings.policy()

@@ -13,12 +13,9 @@ function stock.forget_inherited()
     end
     local flux_sets_mask = shell.options["gpu-affinity"] ~= "off"
     for _, vendor in pairs(import("vendors")) do
-        local hiding = {}
-        if not flux_sets_mask then
-            import("vendors/" .. vendor.name).mask(hiding, {})
-        end
         for _, name in ipairs(vendor.masks) do
-            if name ~= environment.FLUX_MASK and (flux_sets_mask or shell.getenv(name) == hiding[name]) then
+            local hides = shell.getenv(name) == vendor.none
+            if name ~= environment.FLUX_MASK and (flux_sets_mask or hides) then
                 shell.unsetenv(name)
             end
         end

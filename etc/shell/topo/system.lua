@@ -68,16 +68,25 @@ function system.numbered(path, prefix)
     return numbers
 end
 
+local ENOENT = 2
+
+-- Whether this process may use a device node, and if not, whether that is because it is missing.
 -- access(2) obeys a device cgroup too, and unlike an open it does not wake the GPU.
 function system.can_open(path)
     if unistd == nil then
         unistd = system.native("posix.unistd") or false
     end
-    if unistd then
-        return unistd.access(path, "rw") == 0
+    local opened, _, errno = (unistd and unistd.access or io.open)(path, unistd and "rw" or "r+")
+    if io.type(opened) then
+        opened:close()
     end
-    local file = io.open(path, "r+")
-    return file ~= nil and file:close()
+    return opened ~= nil, not opened and errno == ENOENT
+end
+
+-- Why this process cannot use a device node, or nil.
+function system.obstacle(root, node)
+    local open, missing = system.can_open(root .. node)
+    return not open and node .. (missing and " is missing" or " cannot be opened") or nil
 end
 
 local broker

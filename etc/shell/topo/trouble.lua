@@ -30,6 +30,15 @@ function trouble.refuse_share(view, gpu)
         "add --topo-share to accept that")
 end
 
+-- Passes on a vendor's warning about a task's masks. A broker uses no GPU itself, and a job that
+-- has GPUs only because it has the whole node may not want them.
+function trouble.warn_of_masks(warning)
+    local command = table.concat(import("job").info().jobspec.tasks[1].command or {}, " ")
+    if import("request").gpus and not (command:find("^%S*flux broker") or command:find("^%S*flux start")) then
+        trouble.say(warning .. "; give each task one GPU, with -o gpu-affinity=per-task")
+    end
+end
+
 -- The first problem with one of the job's own GPUs, and the first with any other.
 local function problems(view, found, mismatches)
     local own, other
@@ -67,6 +76,7 @@ function trouble.judge(view, found, mismatches, doubt)
     elseif own then
         trouble.refuse(own, advice)
     elseif other then
+        other = doubt and doubt .. "; " .. other or other
         job.verdict, job.problem = "warn", other
         trouble.say(("%s; the job goes on, and %s"):format(other, advice))
     else

@@ -1,6 +1,6 @@
 -- A made-up vendor. Its driver gives each GPU's runtime index in sysfs.
 
-local vendor = {id = "ac3e", masks = {"ACME_VISIBLE_DEVICES"}}
+local vendor = {id = "ac3e", masks = {"ACME_VISIBLE_DEVICES"}, none = "none"}
 
 local import = ...
 
@@ -16,7 +16,7 @@ function vendor.mask(values, units)
     for i, unit in ipairs(units) do
         numbers[i] = unit.mask
     end
-    values.ACME_VISIBLE_DEVICES = numbers[1] and table.concat(numbers, ",") or "none"
+    values.ACME_VISIBLE_DEVICES = numbers[1] and table.concat(numbers, ",") or vendor.none
 end
 
 return vendor

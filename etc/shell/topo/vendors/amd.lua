@@ -4,6 +4,7 @@
 local vendor = {
     id = "1002",
     masks = {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"},
+    none = "-1",
     accelerator = true,
     not_gpus = {["1002:515e"] = true}, -- The ES1000, the display of older service processors.
 }
@@ -19,6 +20,7 @@ function vendor.read(root, cards, expected)
     for _, card in ipairs(cards) do
         by_order[card.order], card.units, card.count = card, {}, 0
     end
+    local copies = {} -- Of each unique id. The partitions of a GPU may share one.
     for _, node in ipairs(nodes) do
         local text = "\n" .. (system.read(root .. KFD .. "/" .. node .. "/properties") or "")
         local function fact(name)
@@ -33,15 +35,21 @@ function vendor.read(root, cards, expected)
             local card = by_order[order] or by_order[order - order % 8]
             local render = "/dev/dri/renderD" .. (fact("drm_render_minor") or 0)
             local open = system.can_open(root .. render)
+            local _, before = text:find("\nunique_id ", 1, true)
+            local unique = before and text:match("^%d+", before + 1) or "0"
+            copies[unique] = (copies[unique] or 0) + 1
             if card then -- On a partitioned GPU the function counts the partitions.
                 local unit = order - card.order + 1
                 card.units[unit] = {mask = open and index or nil, closed = not open and render or nil}
-                card.count = math.max(card.count, unit)
+                card.units[unit].unique, card.count = unique, math.max(card.count, unit)
             end
             index = index + (open and 1 or 0)
         end
     end
+    local doubt = not nodes[1] and "the amdgpu driver shows no KFD topology"
+        or system.obstacle(root, "/dev/kfd")
     for _, card in ipairs(cards) do
+        card.doubt, card.copies = doubt, copies
         local mode = system.word(card.folder .. "/current_compute_partition"):lower()
         card.orphan = nodes[1] and not hidden and card.count == 0
         card.mode = MODES[mode] and mode or card.count > 1 and "partitioned" or ""
@@ -55,16 +63,34 @@ function vendor.read(root, cards, expected)
             card.units[i] = card.units[i] or {closed = "its KFD node"}
         end
     end
-    return not nodes[1] and "the amdgpu driver shows no KFD topology" or nil
+end
+
+-- ROCr's name for a unit, unless it has no id of its own. KFD writes the id's 64 bits in decimal.
+local function uuid(unit)
+    if not (unit.unique and unit.unique ~= "0" and unit.copies[unit.unique] == 1) then
+        return nil
+    end
+    local high, low = 0, 0
+    for digit in unit.unique:gmatch("%d") do
+        low = low * 10 + tonumber(digit)
+        high, low = (high * 10 + math.floor(low / 0x100000000)) % 0x100000000, low % 0x100000000
+    end
+    return ("GPU-%08x%08x"):format(high, low)
 end
 
 function vendor.mask(values, units)
-    local rocr, hip = {}, {}
+    local settings, indices, uuids, all = import("settings"), {}, {}, {}
     for i, unit in ipairs(units) do
-        rocr[i], hip[i] = unit.mask, i - 1 -- HIP filters what ROCr has left.
+        indices[i], all[i] = unit.mask, i - 1
+        uuids[#uuids + 1] = settings.gpu_names() == "uuid" and uuid(unit) or nil
     end
-    values.ROCR_VISIBLE_DEVICES = units[1] and table.concat(rocr, ",") or "-1"
-    values.HIP_VISIBLE_DEVICES = units[1] and table.concat(hip, ",") or "-1"
+    local mask = units[1] and table.concat(#uuids == #units and uuids or indices, ",") or vendor.none
+    if settings.masks() == "hip" then
+        values.HIP_VISIBLE_DEVICES = mask
+    else -- HIP filters what ROCr has left. Ray refuses ROCr's mask without HIP's.
+        values.ROCR_VISIBLE_DEVICES = mask
+        values.HIP_VISIBLE_DEVICES = units[1] and table.concat(all, ",") or vendor.none
+    end
     -- Frameworks want CUDA's mask to equal HIP's, unless it is another vendor's on this node.
     values.CUDA_VISIBLE_DEVICES = values.CUDA_VISIBLE_DEVICES or values.HIP_VISIBLE_DEVICES
 end

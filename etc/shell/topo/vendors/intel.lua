@@ -4,6 +4,7 @@
 local vendor = {
     id = "8086",
     masks = {"ZE_AFFINITY_MASK"},
+    none = "9999", -- An empty mask would match every device.
     chipset = true,
     not_gpus = {["0000:00:02.0"] = true}, -- Integrated graphics.
 }
@@ -20,11 +21,13 @@ function vendor.read(root, cards)
         if tiles == 0 and number then -- i915 has a gt for each tile.
             tiles = #system.numbered(drm .. "/card" .. number .. "/gt", "gt")
         end
-        local render = "/dev/dri/renderD" .. (system.numbered(drm, "renderD")[1] or "*")
-        local open = system.can_open(root .. render)
+        local minor = system.numbered(drm, "renderD")[1]
+        local render = minor and "/dev/dri/renderD" .. minor
+        local open = render and system.can_open(root .. render)
+        card.doubt = not render and "no graphics driver holds " .. card.pci or nil
         card.mode, card.units, card.beside_integrated = tiles > 1 and "tile" or "", {}, integrated
         for i = 1, math.max(tiles, 1) do
-            card.units[i] = {closed = render}
+            card.units[i] = {closed = render or card.doubt}
             if open then
                 card.units[i] = {mask = tile_index, composite = tiles > 1 and index .. "." .. i - 1 or index}
                 tile_index = tile_index + 1
@@ -35,7 +38,7 @@ function vendor.read(root, cards)
 end
 
 function vendor.mask(values, units)
-    values.ZE_AFFINITY_MASK = "9999" -- An empty mask would match every device.
+    values.ZE_AFFINITY_MASK = vendor.none
     if not units[1] then
         return
     end
