@@ -40,11 +40,10 @@ def read_devices(root: StrPath | None) -> tuple[list[FoundGpu] | None, str | Non
         return None, str(error)
     found = []
     for device in devices:
-        numa, product = _numa_node(top, device), (device.vendor_id, device.device_id)
+        numa, cause = _numa_node(top, device), device.note or device.doubt
         for unit in device.units or (Unit(),):
-            identity = GpuIdentity(device.pci, unit.partition)
-            facts = unit.mode, numa, device.orphan, unit.uuid, device.note or device.doubt
-            found.append(FoundGpu(identity, *product, *facts))
+            gpu = GpuIdentity(device.pci, unit.partition), device.vendor_id, device.device_id
+            found.append(FoundGpu(*gpu, unit.mode, numa, device.orphan, unit.uuid, cause))
     return found, next((device.doubt for device in devices if device.doubt), None)
 
 

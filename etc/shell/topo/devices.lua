@@ -4,6 +4,8 @@
 local import = ...
 local system, VENDORS = import("system"), import("vendors")
 
+local find, sub = string.find, string.sub -- Called for each of hundreds of PCI functions.
+
 local PCI = "/sys/bus/pci/devices"
 local DISPLAY, ACCELERATOR = 0x03, 0x1200
 
@@ -12,7 +14,7 @@ local DISPLAY, ACCELERATOR = 0x03, 0x1200
 local function candidates(root, names)
     local text, at, lines, slots = system.read(root .. "/proc/bus/pci/devices") or "", 0, 0, {}
     while at and at < #text do -- Lines are long, so jump from one to the next.
-        local vendor = VENDORS[text:sub(at + 6, at + 9)]
+        local vendor = VENDORS[sub(text, at + 6, at + 9)]
         if vendor then
             local bus, slot, memory = text:match("^(%x%x)(%x%x)\t%x+\t%x+\t *(%x+)", at + 1)
             if not bus then
@@ -22,11 +24,11 @@ local function candidates(root, names)
                 slots[("%s:%02x.%d"):format(bus, math.floor(slot / 8), slot % 8)] = false
             end
         end
-        at, lines = text:find("\n", at + 1, true), lines + 1
+        at, lines = find(text, "\n", at + 1, true), lines + 1
     end
     local list = {}
     for i = 1, #names do
-        local slot = names[i]:sub(-7)
+        local slot = sub(names[i], -7)
         if slots[slot] ~= nil then
             list[#list + 1], slots[slot] = names[i], true
         end

@@ -48,7 +48,8 @@ function eventlog.send(job, fault)
         return
     end
     -- A job on a sound node starts the same way in every mode, so it has not yet asked for the mode.
-    if verdict == "pass" and import("settings").is_off() then
+    if verdict == "pass" and (shell.options.topo or import("sitefile").mentions("off"))
+        and import("settings").is_off() then
         verdict = "off"
     end
     local entry = ('{"timestamp":%s,"name":"topo.verify","context":{"version":1,"host":%s,"rank":%d,'

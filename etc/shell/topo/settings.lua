@@ -2,7 +2,7 @@
 -- A healthy job needs none of them, so the file is parsed only when one is asked for.
 
 local import = ...
-local request, system = import("request"), import("system")
+local request, sitefile = import("request"), import("sitefile")
 
 local STRICTNESS = {off = 1, warn = 2, fail = 3}
 
@@ -12,22 +12,7 @@ local function say(text)
     end
 end
 
--- The path, and the text unless it cannot be read.
-local function site_file()
-    -- The shell's own environment, which in a system instance no user can set.
-    local named = os.getenv("FLUX_TOPO_CONFIG")
-    if named and named ~= "" then
-        return named, system.read(named)
-    end
-    local path = shell.rcpath .. "/../topo.toml"
-    local text = system.read(path)
-    if text then
-        return path, text
-    end
-    return "/etc/flux/topo.toml", system.read("/etc/flux/topo.toml") or ""
-end
-
-local path, text = site_file()
+local path, text = sitefile.path, sitefile.text
 local values
 
 local function site(key)
@@ -68,17 +53,17 @@ local function chosen_mode()
     return mode
 end
 
-local uncommented
+local settings = {}
+local mode
 
--- Whether the file may hold this word as a value. If not, it need not be parsed.
-local function mentions(word)
-    uncommented = uncommented or ("\n" .. (text or "")):gsub("%z", ""):gsub("[\r\n]#[^\r\n]*", ""):lower()
-    return uncommented:find(word, 1, true)
+-- "fail", "warn" or "off".
+function settings.verify()
+    mode = mode or chosen_mode()
+    return mode
 end
 
--- A function that gives the job's choice for `key`, else the site's, else the first of `choices`.
-local function option(key, choices)
-    local chosen
+-- The job's value for `key` of [shell], else the site's, if it is one of `choices`.
+function settings.one_of(key, choices)
     local function valid(value, name)
         for _, choice in ipairs(choices) do
             if lower(value) == choice then
@@ -89,32 +74,11 @@ local function option(key, choices)
             say(("%s is ignored: it takes %s"):format(name, table.concat(choices, ", ")))
         end
     end
-    return function()
-        chosen = chosen or valid(request[key], "-o topo." .. key)
-        for i = 2, #choices do
-            if not chosen and mentions(choices[i]) then
-                chosen = valid(site("shell." .. key), path .. ": shell." .. key) or choices[1]
-            end
-        end
-        chosen = chosen or choices[1]
-        return chosen
-    end
-end
-
-local settings = {
-    masks = option("masks", {"all", "hip"}),
-    gpu_names = option("gpu-names", {"auto", "index", "uuid"}),
-}
-local mode
-
--- "fail", "warn" or "off".
-function settings.verify()
-    mode = mode or chosen_mode()
-    return mode
+    return valid(request[key], "-o topo." .. key) or valid(site("shell." .. key), path .. ": shell." .. key)
 end
 
 function settings.is_off()
-    return (request.verify ~= nil or mentions("off")) and settings.verify() == "off"
+    return (request.verify ~= nil or sitefile.mentions("off")) and settings.verify() == "off"
 end
 
 function settings.policy()

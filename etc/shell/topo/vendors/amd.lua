@@ -79,13 +79,13 @@ local function uuid(unit)
 end
 
 function vendor.mask(values, units)
-    local settings, indices, uuids, all = import("settings"), {}, {}, {}
+    local choice, indices, uuids, all = import("sitefile").choice, {}, {}, {}
     for i, unit in ipairs(units) do
         indices[i], all[i] = unit.mask, i - 1
-        uuids[#uuids + 1] = settings.gpu_names() == "uuid" and uuid(unit) or nil
+        uuids[#uuids + 1] = choice("gpu-names") == "uuid" and uuid(unit) or nil
     end
     local mask = units[1] and table.concat(#uuids == #units and uuids or indices, ",") or vendor.none
-    if settings.masks() == "hip" then
+    if choice("masks") == "hip" then
         values.HIP_VISIBLE_DEVICES = mask
     else -- HIP filters what ROCr has left. Ray refuses ROCr's mask without HIP's.
         values.ROCR_VISIBLE_DEVICES = mask
