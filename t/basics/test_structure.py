@@ -20,6 +20,8 @@ FLOW = [
     {"errors"},
     {"files", "bundled"},
     {"jsonstream"},
+    {"system"},
+    {"vendors"},
     {"model"},
     {"settings"},
     {"discover"},

@@ -94,8 +94,8 @@ def start(
             "size": 1,
             "jobspec": {
                 "resources": resources,
-                "tasks": [{"count": {"per_slot": 1}}],
-                "attributes": {"system": {"queue": queue, "topo": topo}},
+                "tasks": [{"command": ["app"], "count": {"per_slot": 1}}],
+                "attributes": {"system": {"queue": queue, "topo": topo, "environment": env}},
             },
             "R": {
                 "execution": {

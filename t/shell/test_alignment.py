@@ -7,6 +7,7 @@ from shell.plain import start
 from support.machines import FIXTURES
 from support.oracle import xml_of
 
+from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.discover import read_node
 from flux_topo.explain.landing import landing_of
 from flux_topo.model import idset
@@ -14,7 +15,6 @@ from flux_topo.model.label import Label
 from flux_topo.model.nodeclass import classify
 from flux_topo.model.resources import Host, ResourceSet
 from flux_topo.rewrite.request import Shape
-from flux_topo.verify.devtree import write_device_tree
 
 
 @pytest.mark.parametrize("name", ["sample", "odd-locality", "ipa-h100", "cloud/aws-p3dn-v100"])

@@ -9,12 +9,12 @@ from support.captures import ids
 from support.machines import Domain, amd, infiniband, machine_xml, nvidia
 from verify.vectors import BUS, KFD, NVIDIA, at, contain, exclude, node, plug, remove, unplug, write
 
+from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.discover import discover_xml_text
 from flux_topo.errors import InputError
 from flux_topo.model.label import Label
 from flux_topo.model.nodeclass import classify
 from flux_topo.settings import load_settings
-from flux_topo.verify.devtree import write_device_tree
 
 pytestmark = needs_lua
 
@@ -26,6 +26,8 @@ STALE = {
     "ZE_AFFINITY_MASK": "0",
     "CUDA_DEVICE_ORDER": "FASTEST_FIRST",
 }
+FOLDER = PLUGIN.with_suffix("")
+MODULES = sorted(str(path.relative_to(FOLDER).with_suffix("")) for path in FOLDER.rglob("*.lua"))
 SHARES = {"nvidia-h100-80gb": 3}
 
 
@@ -59,7 +61,8 @@ def test_each_id_reaches_its_gpu_whatever_the_users_environment(name, lua, tmp_p
         names = [str(node_class.gpus[i].identity) for i in granted]
         assert reached(job, tmp_path) == [names]
         assert (job.event["verdict"], job.event["gpus"]) == ("pass", ",".join(names))
-        assert job.lines == []
+        several_with_mig = name == "nvidia-mig" and len(granted) > 1
+        assert ["MIG" in line for line in job.lines] == [True] * several_with_mig
     job = start(node_class, tmp_path, env=STALE, lua=lua)
     assert (reached(job, tmp_path), job.event["verdict"]) == ([[]], "no-gpu")
 
@@ -133,7 +136,8 @@ class TestContainment:
         job = start(node_class, tmp_path, gpus=[4])
         for minor in range(0 if kept else 8):  # As nvidia-modprobe does when CUDA starts.
             (tmp_path / f"dev/nvidia{minor}").touch()
-        assert (reached(job, tmp_path), job.event["verdict"]) == ([[at("9a")]], "pass")
+        verdict = "pass" if kept else "unchecked"
+        assert (reached(job, tmp_path), job.event["verdict"]) == ([[at("9a")]], verdict)
 
     def test_a_gpu_that_may_not_start_cannot_shift_the_others(self, tmp_path):
         node_class = node("sample", tmp_path)
@@ -279,7 +283,7 @@ class TestUnchecked:
         assert (job.event["verdict"], reached(job, tmp_path)) == ("unchecked", [[at("9a")]])
         assert "unchecked" in job.lines[0]
 
-    @pytest.mark.parametrize("module", sorted(p.stem for p in PLUGIN.with_suffix("").iterdir()))
+    @pytest.mark.parametrize("module", MODULES)
     def test_a_broken_module_takes_down_no_job(self, module, tmp_path):
         node_class = node("sample", tmp_path / "root")
         shutil.copytree(PLUGIN.parent, tmp_path / "shell")

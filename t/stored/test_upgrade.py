@@ -21,7 +21,8 @@ ON_N1 = {"constraints": {"hostlist": ["n1"]}}
 def instance_of(folder, config, **changes):
     (folder / "config.json").write_text(json.dumps(config | changes))
     env = plugin_environment({}) | {"FLUX_TOPO_CONFIG": V1 / "topo.toml"}
-    return started("flux", "start", f"--config-path={folder}/config.json", env=env)
+    hosts = "--test-size=5", "--test-hosts=n[0-4]"
+    return started("flux", "start", *hosts, f"--config-path={folder}/config.json", env=env)
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def config(tmp_path):
     stored = json.loads((V1 / "config.json").read_text())
     stored["ingest"]["frobnicator"]["plugins"][-1] = str(ETC / "ingest/topo.py")
     stored["resource"] = {"path": str(tmp_path / "R"), "noverify": True}
-    return stored | {"modules": {"resource": {"args": ["monitor-force-up"]}}}
+    return stored
 
 
 def is_local(grant):

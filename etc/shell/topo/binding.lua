@@ -39,12 +39,12 @@ end
 -- `found` has the node's units, unless no task is to get a GPU.
 function binding.bind(job, view, found)
     local mode, request = shell.options["gpu-affinity"], shell.options.topo and import("request") or {}
-    local function masks_of(gpus)
-        return gpus[1] and import("masks").of(found, gpus) or environment.NONE
-    end
+    local masks = import("masks")
+    local mask_names, units = masks.names(), found or view.class.gpus
+    local granted, grant_warning = masks.of(units, view.gpus)
     -- First the whole grant, which holds should anything below fail.
     if mode ~= "off" then
-        environment.apply(shell, environment.MASKS, masks_of(view.gpus))
+        environment.apply(shell, mask_names, granted)
     end
     shell.setenv(environment.GRANT, import("view").grant(view))
 
@@ -56,11 +56,19 @@ function binding.bind(job, view, found)
             tasks[t] = tasks[1] or {cores = view.cores, gpus = view.gpus}
         end
     end
+    local warning
     for t, its in ipairs(tasks) do
         if not its.facts then
-            its.facts, its.masks = describe(view, its, t), masks_of(its.gpus)
+            its.facts, its.masks, its.warning = describe(view, its, t), granted, grant_warning
+            if its.gpus ~= view.gpus then
+                its.masks, its.warning = masks.of(units, its.gpus)
+            end
+            warning = warning or its.warning
             its.network = request.nic and import("network")(job.root, its.nics) or {}
         end
+    end
+    if warning and mode ~= "off" then
+        import("trouble").warn_of_masks(warning)
     end
     if request.report then
         import("report").print(job, view, tasks)
@@ -73,7 +81,7 @@ function binding.bind(job, view, found)
         if watch then
             watch(its.masks)
         else
-            environment.apply(task, environment.MASKS, its.masks)
+            environment.apply(task, mask_names, its.masks)
         end
         environment.apply(task, environment.FACTS, its.facts)
         environment.apply(task, {}, its.network)

@@ -2,7 +2,7 @@
 -- A healthy job needs none of them, so the file is parsed only when one is asked for.
 
 local import = ...
-local request, system = import("request"), import("system")
+local request, sitefile = import("request"), import("sitefile")
 
 local VERSION = 1
 local STRICTNESS = {off = 1, warn = 2, fail = 3}
@@ -13,22 +13,7 @@ local function say(text)
     end
 end
 
--- The path, and the text unless it cannot be read.
-local function site_file()
-    -- The shell's own environment, which in a system instance no user can set.
-    local named = os.getenv("FLUX_TOPO_CONFIG")
-    if named and named ~= "" then
-        return named, system.read(named)
-    end
-    local path = shell.rcpath .. "/../topo.toml"
-    local text = system.read(path)
-    if text then
-        return path, text
-    end
-    return "/etc/flux/topo.toml", system.read("/etc/flux/topo.toml") or ""
-end
-
-local path, text = site_file()
+local path, text = sitefile.path, sitefile.text
 local values
 
 local function site(key)
@@ -81,9 +66,23 @@ function settings.verify()
     return mode
 end
 
+-- The job's value for `key` of [shell], else the site's, if it is one of `choices`.
+function settings.one_of(key, choices)
+    local function valid(value, name)
+        for _, choice in ipairs(choices) do
+            if lower(value) == choice then
+                return choice
+            end
+        end
+        if value ~= nil then
+            say(("%s is ignored: it takes %s"):format(name, table.concat(choices, ", ")))
+        end
+    end
+    return valid(request[key], "-o topo." .. key) or valid(site("shell." .. key), path .. ": shell." .. key)
+end
+
 function settings.is_off()
-    local uncommented = ("\n" .. (text or "")):gsub("%z", ""):gsub("[\r\n]#[^\r\n]*", "")
-    return (request.verify ~= nil or uncommented:lower():find("off", 1, true)) and settings.verify() == "off"
+    return (request.verify ~= nil or sitefile.mentions("off")) and settings.verify() == "off"
 end
 
 -- An allocation has the policy of its own job in a broker attribute.

@@ -12,10 +12,12 @@ function stock.forget_inherited()
         return
     end
     local flux_sets_mask = shell.options["gpu-affinity"] ~= "off"
-    for _, name in ipairs(environment.MASKS) do
-        local hides = environment.NONE[name] and shell.getenv(name) == environment.NONE[name]
-        if name ~= "CUDA_VISIBLE_DEVICES" and (flux_sets_mask or hides) then
-            shell.unsetenv(name)
+    for _, vendor in pairs(import("vendors")) do
+        for _, name in ipairs(vendor.masks) do
+            local hides = shell.getenv(name) == vendor.none
+            if name ~= environment.FLUX_MASK and (flux_sets_mask or hides) then
+                shell.unsetenv(name)
+            end
         end
     end
     environment.apply(shell, environment.FACTS, {})
