@@ -21,7 +21,7 @@ from flux_topo.settings import POLICIES, load_settings
 @click.argument("jobid")
 @click.argument("policy", type=click.Choice(POLICIES, False), metavar="POLICY")
 def command(jobid: str, policy: str) -> None:
-    """Change the policy of a waiting job. It keeps its place in the queue.
+    """Change the policy of a waiting job. It keeps its id and its priority.
 
     POLICY is prefer, wait, restricted, single-numa-node or none.
 

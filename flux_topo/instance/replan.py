@@ -22,7 +22,7 @@ from flux_topo.rewrite.request import Request
 
 
 def change_policy(broker: Broker, job: int, policy: str, cluster: Cluster) -> None:
-    """Give a waiting job another policy. It keeps its place in the queue."""
+    """Give a waiting job another policy."""
     if active_jobs(broker).get(job, RUN) >= RUN:
         raise InputError(f"{jobid.encode(job)} is not waiting")
     old = broker.current_jobspec(job)

@@ -72,7 +72,7 @@ def _policy_of_job(broker: Broker) -> str | None:
     job = jobid.decode(broker.attribute("jobid") or "")
     system = parent.current_jobspec(job)["attributes"]["system"]
     topo = system.get("topo")
-    named = str(topo.get("policy")).strip().lower() if isinstance(topo, dict) else None
+    named = str(topo.get("policy", "")).strip().lower() if isinstance(topo, dict) else None
     if named in POLICIES:
         return named
     try:

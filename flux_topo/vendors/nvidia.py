@@ -108,9 +108,8 @@ class Nvidia(Vendor):
         any_node = any(card.node and os.path.lexists(root + card.node) for card in cards)
         found = []
         for gpu, card in zip(gpus, cards):
-            # The proc files have neither the profile nor the UUID of an instance. NVML knows
-            # only this host, which a replaced root is not.
-            details = _ask_nvml(gpu.pci) if card.instances and root in ("", "/") else {}
+            # The proc files have neither the profile nor the UUID of an instance.
+            details = _ask_nvml(gpu.pci, card.uuid) if card.instances else {}
             units = [_mig(i, *details.get(ids, ("",))) for i, ids in enumerate(card.instances)]
             if not units and (card.model or card.uuid or card.node):
                 units = [Unit(uuid=card.uuid)]
@@ -205,8 +204,11 @@ def _mig(partition: int, name: str, uuid: str = "") -> Unit:
     return Unit(partition, mode, memory, real_uuid(uuid))
 
 
-def _ask_nvml(pci: PciAddress) -> dict[_Instance, tuple[str, str]]:
-    """The name and the UUID of each MIG instance of a GPU. Empty without NVML."""
+def _ask_nvml(pci: PciAddress, card_uuid: str | None) -> dict[_Instance, tuple[str, str]]:
+    """The name and the UUID of each MIG instance of a GPU.
+
+    Empty without NVML, or when this host has another card there, as under a replaced sysroot.
+    """
     from ctypes import CDLL, byref, c_uint, c_void_p, create_string_buffer
 
     from flux_topo.system import isolate
@@ -219,6 +221,8 @@ def _ask_nvml(pci: PciAddress) -> dict[_Instance, tuple[str, str]]:
         if (
             nvml.nvmlInit_v2()
             or nvml.nvmlDeviceGetHandleByPciBusId_v2(str(pci).encode(), byref(gpu))
+            or nvml.nvmlDeviceGetUUID(gpu, uuid, len(uuid))
+            or card_uuid not in (None, uuid.value.decode())
             or nvml.nvmlDeviceGetMaxMigDeviceCount(gpu, byref(count))
         ):
             return {}

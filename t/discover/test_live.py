@@ -196,6 +196,9 @@ def test_nvml_names_mig_instances(tree, tmp_path):
         ("mig-3g.20gb", 20 * GIB, "MIG-2"),
         ("mig-1g.5gb", 5 * GIB, "MIG-d"),
     ]
+    other_card = "Device Minor: \t 2\nGPU UUID: \t GPU-8f3a61c2-5d07-4b9e-a1c4-72e0d95b3f68"
+    tree.write("proc/driver/nvidia/gpus/0000:07:00.0/information", other_card)
+    assert tree.gpus("mode") == [("mig",), ("mig",)]
 
 
 @pytest.mark.parametrize("names", [("tile0", "tile1"), ("drm/card1/gt/gt0", "drm/card1/gt/gt1")])

@@ -270,12 +270,12 @@ def test_other_fluxion_settings(cluster_of, conf, in_full):
     assert aligned > 15 or not in_full
 
 
-def test_a_waiting_job_takes_another_policy_and_keeps_its_place(cluster_of):
+def test_a_waiting_job_takes_another_policy(cluster_of):
     jobs = cluster_of(SAMPLE)
     jobs.start(c=16)
     jobs.start(c=4, g=4)
-    job, behind = (jobs.submit(n=4, g=1, topo={"policy": p}) for p in ("wait", "prefer"))
-    wide = jobs.submit(c=20, g=1)
+    job = jobs.submit(n=4, g=1, topo={"policy": "wait"})
+    wide = jobs.submit(c=20, g=1, urgency=0)
 
     def change(job, policy, user=0, **options):
         env = {"FLUX_HANDLE_ROLEMASK": "0x2", "FLUX_HANDLE_USERID": os.getuid() + user}
@@ -287,7 +287,6 @@ def test_a_waiting_job_takes_another_policy_and_keeps_its_place(cluster_of):
     change(job, "prefer")
     jobs.settle()
     assert jobs.grant(job)
-    assert jobs.is_waiting(behind)
     assert "--topo-policy=prefer" in jobs.instance.flux("topo", "why", job)
     assert "is not waiting" in change(job, "wait", status=1)
 

@@ -88,7 +88,7 @@ end
 -- An allocation has the policy of its own job in a broker attribute.
 function settings.policy()
     local named = request.policy or request.queue and site("queues." .. request.queue .. ".policy")
-    local broker = not named and system.broker()
+    local broker = not named and import("system").broker()
     local inherited = broker and broker:rpc("attr.get", {name = "test.topo.policy"}, 0)
     return lower(named or inherited and inherited.value or site("placement.policy"))
 end
