@@ -39,8 +39,8 @@ def main(names: list[str]) -> None:
         rows = importlib.import_module(f"bench.{name}").run()
         (RESULTS / f"{name}.json").write_text(json.dumps(rows))
         print(f"\n## {name}\n\n{table(rows)}", flush=True)
-    kept = {path.stem: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
-    plot({name: [Row(*row) for row in rows] for name, rows in kept.items()}, RESULTS / "plot.svg")
+        if name == "alignment":
+            plot(rows, RESULTS / "plot.svg")
 
 
 main(sys.argv[1:])

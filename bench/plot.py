@@ -11,23 +11,25 @@ from bench.report import Row
 
 _COLOURS = {"flux-topo": "#0072b2", "stock Fluxion": "#999999", "TreePool": "#e69f00"}
 _PANELS = (
-    ("alignment", "Local GPU tasks, ", "GPU tasks whose cores are local (%)"),
-    ("queueing", "Mean wait, ", "Mean wait under FCFS (mean run times)"),
+    ("GPU jobs aligned, ", "GPU jobs aligned (%)", "%.0f"),
+    ("Mean wait, ", "Mean wait (mean run times)", "%.2f"),
 )
+_SUFFIX = ", fcfs, `prefer`"
 
 
-def plot(results: dict[str, list[Row]], path: Path) -> None:
+def plot(rows: list[Row], path: Path) -> None:
+    """Draw the rows of the alignment benchmark for the default policy under FCFS."""
     figure = Figure(figsize=(10, 3.4), layout="constrained")
-    for axes, (name, prefix, title) in zip(figure.subplots(1, 2), _PANELS):
+    for axes, (prefix, title, form) in zip(figure.subplots(1, 2), _PANELS):
         bars: dict[str, dict[str, float]] = {who: {} for who in _COLOURS}
-        for row in results.get(name, ()):
-            if row.work.startswith(prefix) and row.peer_name in bars:
-                group = row.work.removeprefix(prefix)
+        for row in rows:
+            if row.work.startswith(prefix) and row.work.endswith(_SUFFIX):
+                group = row.work.removeprefix(prefix).removesuffix(_SUFFIX)
                 bars["flux-topo"][group], bars[row.peer_name][group] = row.ours, row.peer or 0
         for i, (who, values) in enumerate(bars.items()):
             places = [x + 0.27 * (i - 1) for x in range(len(values))]
             drawn = axes.bar(places, list(values.values()), 0.25, color=_COLOURS[who], label=who)
-            axes.bar_label(drawn, fmt="%.0f" if name == "alignment" else "%.2f", fontsize=8)
+            axes.bar_label(drawn, fmt=form, fontsize=8)
         axes.set_xticks(range(len(bars["flux-topo"])), list(bars["flux-topo"]), fontsize=8)
         axes.set_title(title, fontsize=11)
         axes.spines[["top", "right"]].set_visible(False)
