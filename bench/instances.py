@@ -15,7 +15,7 @@ from support.jobs import Jobs, jobs_in
 from support.oracle import Machine, xml_of
 
 from flux_topo.deploy.environment import plugin_environment
-from flux_topo.instance.configure import topo_config
+from flux_topo.flux.config import topo_config
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from flux_topo.discover import discover_live, read_node
-from flux_topo.encode.cluster import new_cluster
-from flux_topo.encode.lanes import layout_of
-from flux_topo.encode.output import write_resources
-from flux_topo.encode.roster import roster_of
+from flux_topo.graph.from_records import new_cluster
+from flux_topo.graph.lanes import layout_of
+from flux_topo.graph.output import write_resources
+from flux_topo.graph.node_stream import roster_of
 from flux_topo.errors import InputError
 from flux_topo.files import StrPath
 from flux_topo.model import hostlist
@@ -47,7 +47,7 @@ def encode_cluster(
 
 def class_graph(record: NodeRecord, *, domain: str = "numa") -> nx.DiGraph[Any]:
     """What Fluxion holds under one such node. A vertex is (type, id), with its properties."""
-    from flux_topo.encode.graph import checked_graph
+    from flux_topo.graph.checks import checked_graph
 
     resources = new_cluster({"node": record}, Settings().with_graph(domain, None))
     return checked_graph(resources.kind_of(0), layout_of(resources))

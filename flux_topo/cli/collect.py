@@ -6,9 +6,9 @@ import click
 
 from flux_topo.cli.paths import path_argument
 from flux_topo.cli.progress import counter
-from flux_topo.instance.broker import Broker
-from flux_topo.instance.collect import collect
-from flux_topo.instance.survey import TIMEOUT, grouped
+from flux_topo.flux.broker import Broker
+from flux_topo.survey.collect import collect
+from flux_topo.survey.ask import TIMEOUT, grouped
 from flux_topo.model import hostlist
 
 

@@ -13,7 +13,7 @@ import click
 
 from flux_topo import __version__
 from flux_topo.errors import TopoError
-from flux_topo.show.words import printable
+from flux_topo.text import printable
 
 # Each is `command` in the module of its name, which is imported only when it runs.
 _SECTIONS = {

@@ -11,8 +11,8 @@ from flux_topo.explain.answer import answer_text
 from flux_topo.explain.fit import fit
 from flux_topo.explain.options import constraints_of, seconds_of, shape_by_resource, shape_of
 from flux_topo.explain.snapshot import live_snapshot, offline_snapshot
-from flux_topo.instance.broker import Broker
-from flux_topo.rewrite.request import Request
+from flux_topo.flux.broker import Broker
+from flux_topo.placement.request import Request
 from flux_topo.settings import POLICIES, load_settings
 
 _COUNT = click.IntRange(1)

@@ -11,7 +11,7 @@ import click
 from flux_topo.cli.manual import shared_files
 from flux_topo.cli.paths import NonEmptyPath
 from flux_topo.deploy.install import Installation, Step, private_folder
-from flux_topo.deploy.places import Places
+from flux_topo.deploy.flux_dirs import Places
 
 
 def location_options(function: Callable[..., None]) -> Callable[..., None]:

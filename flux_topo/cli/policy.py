@@ -9,11 +9,11 @@ import click
 from flux_topo.errors import FluxError, InputError
 from flux_topo.explain.snapshot import NO_REWRITE
 from flux_topo.explain.why import job_listing, parse_jobid
-from flux_topo.instance.broker import Broker, RpcError
-from flux_topo.instance.configure import has_rewrite
+from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.flux.config import has_rewrite
 from flux_topo.instance.replan import change_policy
-from flux_topo.instance.service import CHANGE_POLICY
-from flux_topo.instance.view import read_cluster
+from flux_topo.plugins.service import CHANGE_POLICY
+from flux_topo.instance.cluster_view import read_cluster
 from flux_topo.settings import POLICIES, load_settings
 
 

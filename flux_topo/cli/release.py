@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import click
 
-from flux_topo.explain.holding import emptied_ranks, named_ranks, release
+from flux_topo.instance.holds import emptied_ranks, named_ranks, release
 from flux_topo.explain.snapshot import live_snapshot
-from flux_topo.instance.broker import Broker
+from flux_topo.flux.broker import Broker
 from flux_topo.settings import load_settings
 
 

@@ -9,7 +9,7 @@ import click
 
 from flux_topo.cli.paths import path_argument
 from flux_topo.kubernetes.translate import read_request
-from flux_topo.show.words import printable
+from flux_topo.text import printable
 
 
 @click.command("request")

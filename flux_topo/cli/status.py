@@ -12,7 +12,7 @@ from flux_topo.explain.snapshot import live_snapshot
 from flux_topo.explain.status import status_of
 from flux_topo.explain.status_text import status_text
 from flux_topo.files import atomic_output
-from flux_topo.instance.broker import Broker
+from flux_topo.flux.broker import Broker
 from flux_topo.settings import load_settings
 
 

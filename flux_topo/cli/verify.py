@@ -7,7 +7,7 @@ import json
 import click
 
 from flux_topo.cli.paths import path_option
-from flux_topo.instance import verifying
+from flux_topo.verify import this_node
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "unchecked": 3}
 
@@ -34,14 +34,14 @@ def command(
     if drain and resources:
         raise click.UsageError("--drain goes with the running instance's R, not with --resources")
     if resources:
-        check = verifying.check_against_file(resources, inventory)
+        check = this_node.check_against_file(resources, inventory)
     else:
-        check = verifying.check_against_instance(inventory)
+        check = this_node.check_against_instance(inventory)
     status, problems = check.verdict
     drained = False
     try:
         if drain and status == "fail":
-            drained = verifying.drain(check)
+            drained = this_node.drain(check)
     finally:  # The verdict is worth having even when the drain is refused.
         if as_json:
             click.echo(json.dumps(check.to_json(drained), indent=2))

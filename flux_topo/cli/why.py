@@ -8,7 +8,7 @@ import click
 
 from flux_topo.explain.answer import answer_text
 from flux_topo.explain.why import parse_jobid, why
-from flux_topo.instance.broker import Broker
+from flux_topo.flux.broker import Broker
 from flux_topo.settings import load_settings
 
 

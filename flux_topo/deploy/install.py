@@ -14,12 +14,12 @@ from typing import NamedTuple
 from flux_topo.bundled import ETC
 from flux_topo.deploy import stubs
 from flux_topo.deploy.environment import executable
-from flux_topo.deploy.places import Places
+from flux_topo.deploy.flux_dirs import Places
 from flux_topo.deploy.siteconfig import config_file
 from flux_topo.errors import FluxError, InputError, TopoError
 from flux_topo.files import atomic_output, read_json
-from flux_topo.instance.broker import Broker
-from flux_topo.instance.configure import frobnicators
+from flux_topo.flux.broker import Broker
+from flux_topo.flux.config import frobnicators
 
 MANIFEST_VERSION = 1
 

@@ -11,18 +11,18 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict
-from flux_topo.deploy.places import installed_rewrite
-from flux_topo.deploy.risks import Risk, Risks
-from flux_topo.deploy.stores import Store
-from flux_topo.deploy.target import Current
+from flux_topo.deploy.flux_dirs import installed_rewrite
+from flux_topo.deploy.reload_risks import Risk, Risks
+from flux_topo.deploy.reload_store import Store
+from flux_topo.deploy.reload_target import Current
 from flux_topo.errors import TopoError
-from flux_topo.instance import scheduler
-from flux_topo.instance.broker import Broker
-from flux_topo.instance.configure import frobnicators, topo_config, without_rewrite
-from flux_topo.instance.holds import LONGEST_PAUSE, pause_rewrite
+from flux_topo.flux import scheduler
+from flux_topo.flux.broker import Broker
+from flux_topo.flux.config import frobnicators, topo_config, without_rewrite
+from flux_topo.flux.shared_state import LONGEST_PAUSE, pause_rewrite
 from flux_topo.instance.replan import flatten_running_jobs, replan_waiting_jobs
-from flux_topo.instance.survey import lacking
-from flux_topo.instance.view import read_cluster, settings_in_force
+from flux_topo.survey.ask import lacking
+from flux_topo.instance.cluster_view import read_cluster, settings_in_force
 from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import Settings
 

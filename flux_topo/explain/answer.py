@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from flux_topo.explain.landing import Landing
+from flux_topo.explain.job_alignment import Landing
 from flux_topo.model import hostlist
-from flux_topo.show.words import printable
+from flux_topo.text import printable
 
 VERSION = 1
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from flux_topo.errors import NeverFits
 from flux_topo.explain.snapshot import NO_REWRITE, Snapshot
-from flux_topo.rewrite.constraints import matching
-from flux_topo.rewrite.forms import Form
-from flux_topo.rewrite.ladders import Rung
-from flux_topo.rewrite.planner import Plan, plan
-from flux_topo.rewrite.request import Request, Shape, forms_of, results_of, shape_of
+from flux_topo.placement.constraints import matching
+from flux_topo.placement.forms import Form
+from flux_topo.placement.ladders import Rung
+from flux_topo.placement.planner import Plan, plan
+from flux_topo.placement.request import Request, Shape, forms_of, results_of, shape_of
 
 
 class Demand(NamedTuple):

@@ -12,8 +12,8 @@ from flux_topo.explain.options import in_queue, options_of
 from flux_topo.explain.room import room_for
 from flux_topo.explain.shortage import alternatives, never_fits, shortage
 from flux_topo.explain.snapshot import Snapshot
-from flux_topo.instance.broker import Broker
-from flux_topo.rewrite.request import Request
+from flux_topo.flux.broker import Broker
+from flux_topo.placement.request import Request
 
 _DOUBT = Cause(
     "lane-taken",

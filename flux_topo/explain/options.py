@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flux_topo.errors import FluxError, InputError
-from flux_topo.instance.broker import run_flux
-from flux_topo.rewrite.request import Request, Shape, Spread, by_task
+from flux_topo.flux.broker import run_flux
+from flux_topo.placement.request import Request, Shape, Spread, by_task
 
 _PROPERTIES = re.compile(r"\^?\w[\w.-]*(,\^?\w[\w.-]*)*")
 _OPERATORS = {"and", "or", "not"}

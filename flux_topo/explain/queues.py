@@ -10,12 +10,12 @@ from flux_topo.explain.answer import Cause, brief
 from flux_topo.explain.demand import Demand
 from flux_topo.explain.options import seconds_of
 from flux_topo.explain.snapshot import Snapshot
-from flux_topo.instance import jobid
-from flux_topo.instance.broker import Broker, RpcError
+from flux_topo.flux import jobid
+from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.model import idset
-from flux_topo.rewrite.cluster import size_limits
-from flux_topo.rewrite.request import Shape
-from flux_topo.show.words import counted
+from flux_topo.placement.cluster import size_limits
+from flux_topo.placement.request import Shape
+from flux_topo.text import counted
 
 #: The bits of a job's state (RFC 21).
 DEPEND, PRIORITY, SCHED = 2, 4, 8

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from flux_topo.explain.demand import Demand
 from flux_topo.explain.snapshot import Snapshot
-from flux_topo.rewrite.forms import Form
-from flux_topo.rewrite.ladders import Rung
+from flux_topo.placement.forms import Form
+from flux_topo.placement.ladders import Rung
 
 
 class Room(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from flux_topo.encode.lanes import SUBSET, has_own_nic
+from flux_topo.graph.lanes import SUBSET, has_own_nic
 from flux_topo.errors import NeverFits
 from flux_topo.explain.answer import Alternative, Cause, brief
 from flux_topo.explain.demand import Demand, planned_or_none
@@ -16,11 +16,11 @@ from flux_topo.explain.options import options_of
 from flux_topo.explain.room import fits, room_for, slots_by_rank
 from flux_topo.explain.snapshot import Snapshot
 from flux_topo.model.resources import Kind
-from flux_topo.rewrite.constraints import matching
-from flux_topo.rewrite.planner import largest_fit
-from flux_topo.rewrite.pools import Access, access_of
-from flux_topo.rewrite.request import Request, Shape
-from flux_topo.show.words import counted
+from flux_topo.placement.constraints import matching
+from flux_topo.placement.planner import largest_fit
+from flux_topo.placement.pools import Access, access_of
+from flux_topo.placement.request import Request, Shape
+from flux_topo.text import counted
 
 # What can keep a job from something that is free, from the most lasting to the least.
 _OBSTACLES = {

@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from flux_topo.files import StrPath, display_name
-from flux_topo.instance.broker import Broker
-from flux_topo.instance.configure import has_rewrite
-from flux_topo.instance.view import read_cluster
+from flux_topo.flux.broker import Broker
+from flux_topo.flux.config import has_rewrite
+from flux_topo.instance.cluster_view import read_cluster
 from flux_topo.model import idset
 from flux_topo.model.loading import read_resources
 from flux_topo.model.resources import Kind, ResourceSet
-from flux_topo.rewrite.cluster import Cluster
+from flux_topo.placement.cluster import Cluster
 from flux_topo.settings import Settings
 from flux_topo.validate.labels import check_labels
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from flux_topo.encode.places import Place, places_of
+from flux_topo.graph.places import Place, places_of
 from flux_topo.explain.snapshot import Usage
 
 

@@ -13,17 +13,17 @@ from flux_topo.errors import FluxError, InputError
 from flux_topo.explain import queues
 from flux_topo.explain.answer import Answer, Cause
 from flux_topo.explain.demand import submitted
-from flux_topo.explain.landing import landing_of, placement_of
+from flux_topo.explain.job_alignment import landing_of, placement_of
 from flux_topo.explain.options import options_of
 from flux_topo.explain.room import room_for
 from flux_topo.explain.shortage import alternatives, never_fits, shortage
 from flux_topo.explain.snapshot import live_snapshot
-from flux_topo.instance import jobid
-from flux_topo.instance.broker import Broker, RpcError, run_flux
+from flux_topo.flux import jobid
+from flux_topo.flux.broker import Broker, RpcError, run_flux
 from flux_topo.model.label import Label
 from flux_topo.model.resources import ResourceSet
-from flux_topo.rewrite.cluster import NO_GRAPH
-from flux_topo.rewrite.request import Request, results_of
+from flux_topo.placement.cluster import NO_GRAPH
+from flux_topo.placement.request import Request, results_of
 from flux_topo.settings import Settings
 from flux_topo.validate.labels import check_labels
 

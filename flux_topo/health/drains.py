@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from flux_topo.errors import FluxError
-from flux_topo.instance.broker import Broker, RpcError, run_flux
+from flux_topo.flux.broker import Broker, RpcError, run_flux
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 

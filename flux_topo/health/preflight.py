@@ -12,8 +12,8 @@ from flux_topo.discover.here import default_root, host_name
 from flux_topo.errors import FluxError, InputError, TopoError
 from flux_topo.health import links, workload
 from flux_topo.health.check import FAIL, OK, UNKNOWN, WARN, Check, Probe
-from flux_topo.instance.broker import Broker
-from flux_topo.instance.verifying import own_rank
+from flux_topo.flux.broker import Broker
+from flux_topo.verify.this_node import own_rank
 from flux_topo.model.idset import Ids
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import NodeClass

@@ -15,7 +15,7 @@ from flux_topo.health import drains
 from flux_topo.health.check import FAIL, OK
 from flux_topo.health.drains import Drain, Drains, NotDrained
 from flux_topo.health.preflight import Report, failures
-from flux_topo.instance.broker import Broker, run_flux
+from flux_topo.flux.broker import Broker, run_flux
 from flux_topo.settings.health import HealthSettings
 
 #: Seconds between a failure and the second look that must confirm it.

@@ -1,1 +1,1 @@
-"""Talk to a running Flux instance, and what runs inside one: seeding and the frobnicator."""
+"""Read and change a running instance: its state, its allocation, its R, its jobs and holds."""

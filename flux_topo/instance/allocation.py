@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flux_topo.errors import InputError, TopoError
-from flux_topo.instance import jobid
-from flux_topo.instance.broker import Broker
+from flux_topo.flux import jobid
+from flux_topo.flux.broker import Broker
 from flux_topo.model import hostlist, idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.nodeclass import NodeClass
 from flux_topo.model.resources import Host, ResourceSet
 
 if TYPE_CHECKING:
-    from flux_topo.instance.learn import Learned
+    from flux_topo.survey.node_classes import Learned
 
 #: The instance waits this long for its nodes, then starts without what they had to say.
 LEARNING_TIMEOUT = 20.0
@@ -114,7 +114,7 @@ def _was_not_seeded(parent: Broker) -> bool:
 
 def _learn(ranks: Iterable[int], here: bool) -> tuple[dict[int, Learned], dict[int, str]]:
     # Imported here, since most instances inherit a label and this is on the path of their start.
-    from flux_topo.instance.learn import learn
+    from flux_topo.survey.node_classes import learn
     from flux_topo.settings import load_settings
 
     # The parent hands out whole GPUs, so the site's shares are not ours to offer.

@@ -1,70 +1,52 @@
-"""What the instance tells the rewrite: held nodes, a pause, a policy, and the last good settings.
-
-A restart of the instance ends them all.
-"""
+"""Choose the nodes to hold and to release, and change the instance's list."""
 
 from __future__ import annotations
 
-import contextlib
-import time
-from collections.abc import Iterable, Iterator
+import errno
+from collections.abc import Iterable, Sequence
 
-from flux_topo.instance.broker import Broker
-from flux_topo.model import idset
-
-#: Seconds for which the rewrite may act on a view of the instance without checking it.
-MAX_AGE = 0.25
-#: Seconds after which a pause ends by itself, in case whoever began it is killed.
-LONGEST_PAUSE = 3600
-
-# Broker attributes are the one store that every user can read, and "test." is the one prefix under
-# which Flux lets a plugin change them.
-_HELD = "test.topo.held"
-_PAUSED_UNTIL = "test.topo.paused-until"
-_POLICY = "test.topo.policy"
-_SETTINGS = "test.topo.settings"
+from flux_topo.errors import FluxError, InputError
+from flux_topo.explain.answer import brief
+from flux_topo.explain.snapshot import NO_REWRITE, Snapshot
+from flux_topo.explain.status import node_statuses
+from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.flux.shared_state import held_ranks, set_held_ranks
+from flux_topo.model import hostlist
+from flux_topo.model.resources import ResourceSet
 
 
-def held_ranks(broker: Broker) -> frozenset[int]:
-    return frozenset(idset.parse(broker.attribute(_HELD, rank=0) or ""))
+def named_ranks(hostlists: Sequence[str], resources: ResourceSet) -> frozenset[int]:
+    names = dict.fromkeys(name for text in hostlists for name in hostlist.parse(text))
+    if not names:
+        raise InputError("the hostlist names no host")
+    known = {host.name for host in resources.hosts.values()}
+    if strangers := [name for name in names if name not in known]:
+        raise InputError(f"this instance has no host {brief(hostlist.encode(strangers))}")
+    return frozenset(rank for rank, host in resources.hosts.items() if host.name in names)
 
 
-def set_held_ranks(broker: Broker, ranks: Iterable[int]) -> None:
-    _set(broker, _HELD, idset.encode(ranks))
+def stranded_ranks(snapshot: Snapshot) -> frozenset[int]:
+    return frozenset(node.rank for node in node_statuses(snapshot.nodes, snapshot) if node.stranded)
 
 
-def inherited_policy(broker: Broker) -> str | None:
-    """The policy of the job that the instance is, unless that is the site's."""
-    return broker.attribute(_POLICY, rank=0)
+def emptied_ranks(snapshot: Snapshot) -> frozenset[int]:
+    return snapshot.cluster.held.intersection(r for r, u in snapshot.nodes.items() if u.idle)
 
 
-def set_inherited_policy(broker: Broker, policy: str) -> None:
-    _set(broker, _POLICY, policy)
+def hold(broker: Broker, snapshot: Snapshot, ranks: Iterable[int]) -> None:
+    if not snapshot.rewriting:
+        raise FluxError(f"a hold would do nothing: {NO_REWRITE}")
+    _store(broker, held_ranks(broker).union(ranks))
 
 
-def last_good_settings(broker: Broker) -> str:
-    """The text of the site's file when it last had no error."""
-    return broker.attribute(_SETTINGS, rank=0) or ""
+def release(broker: Broker, ranks: Iterable[int]) -> None:
+    _store(broker, held_ranks(broker).difference(ranks))
 
 
-def set_last_good_settings(broker: Broker, text: str) -> None:
-    _set(broker, _SETTINGS, text)
-
-
-def is_paused(broker: Broker) -> bool:
-    return float(broker.attribute(_PAUSED_UNTIL, rank=0) or 0) > time.time()
-
-
-@contextlib.contextmanager
-def pause_rewrite(broker: Broker) -> Iterator[None]:
-    """No rank names a lane during this block."""
-    _set(broker, _PAUSED_UNTIL, str(time.time() + LONGEST_PAUSE))
+def _store(broker: Broker, ranks: frozenset[int]) -> None:
     try:
-        time.sleep(2 * MAX_AGE)  # Views expire, and jobs that were rewritten reach the queue.
-        yield
-    finally:
-        _set(broker, _PAUSED_UNTIL, "0")
-
-
-def _set(broker: Broker, name: str, value: str) -> None:
-    broker.rpc("attr.set", {"name": name, "value": value}, rank=0)
+        set_held_ranks(broker, ranks)
+    except RpcError as error:
+        if error.errno == errno.EPERM:
+            raise FluxError("only the instance owner may hold and release nodes") from None
+        raise

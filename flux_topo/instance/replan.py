@@ -9,16 +9,16 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from flux_topo.encode.lanes import is_lane
+from flux_topo.graph.lanes import is_lane
 from flux_topo.errors import InputError, TopoError
-from flux_topo.instance import jobid
-from flux_topo.instance.broker import Broker, RpcError
-from flux_topo.instance.scheduler import RUN, active_jobs
-from flux_topo.rewrite.cluster import Cluster
-from flux_topo.rewrite.forms import LEAVES
-from flux_topo.rewrite.jobspec import apply_plan, restore_request
-from flux_topo.rewrite.planner import Plan, plan
-from flux_topo.rewrite.request import Request
+from flux_topo.flux import jobid
+from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.flux.scheduler import RUN, active_jobs
+from flux_topo.placement.cluster import Cluster
+from flux_topo.placement.forms import LEAVES
+from flux_topo.placement.jobspec import apply_plan, restore_request
+from flux_topo.placement.planner import Plan, plan
+from flux_topo.placement.request import Request
 
 
 def change_policy(broker: Broker, job: int, policy: str, cluster: Cluster) -> None:

@@ -13,7 +13,7 @@ from flux_topo.model.idset import Ids
 from flux_topo.model.node import Core, NodeRecord
 from flux_topo.model.nodeclass import ClassGpu, NodeClass, classify
 from flux_topo.model.resources import Kind, ResourceSet
-from flux_topo.show.words import counted, printable, size
+from flux_topo.text import counted, printable, size
 
 
 class Item(NamedTuple):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 
 from flux_topo.discover import read_node_or_resources
-from flux_topo.encode.inventory import read_inventory
+from flux_topo.discover.inventory import read_inventory
 from flux_topo.errors import InputError
 from flux_topo.files import display_name
 from flux_topo.model.node import NodeRecord

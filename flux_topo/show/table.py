@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from flux_topo.model import idset
 from flux_topo.model.node import NodeRecord
-from flux_topo.show.words import aligned, counted, printable, size
+from flux_topo.text import aligned, counted, printable, size
 
 
 def record_table(record: NodeRecord) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
 from flux_topo.show.picture import Box, Picture
-from flux_topo.show.words import aligned
+from flux_topo.text import aligned
 
 _TO_ASCII = str.maketrans("┌┐└┘─│", "++++-|")
 

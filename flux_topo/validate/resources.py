@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from flux_topo.encode.blueprint import NODE, Blueprint, blueprint_of
-from flux_topo.encode.fluxion import LAYOUT_PROPERTY
-from flux_topo.encode.lanes import Layout, Vertex, is_lane, layout_of
+from flux_topo.graph.blueprint import NODE, Blueprint, blueprint_of
+from flux_topo.graph.fluxion import LAYOUT_PROPERTY
+from flux_topo.graph.lanes import Layout, Vertex, is_lane, layout_of
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import is_label

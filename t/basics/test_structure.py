@@ -50,9 +50,9 @@ def test_imports_follow_the_flow():
 @pytest.mark.parametrize(
     ("module", "heavy"),
     [
-        ("flux_topo.instance.ingest", "click networkx jsonschema msgspec yaml cffi _cffi_backend"),
-        ("flux_topo.rewrite.planner", "click networkx jsonschema flux cffi _cffi_backend"),
-        ("flux_topo.encode.writer", "click networkx jsonschema flux cffi _cffi_backend"),
+        ("flux_topo.plugins.ingest", "click networkx jsonschema msgspec yaml cffi _cffi_backend"),
+        ("flux_topo.placement.planner", "click networkx jsonschema flux cffi _cffi_backend"),
+        ("flux_topo.graph.writer", "click networkx jsonschema flux cffi _cffi_backend"),
         ("flux_topo.cli.commands", "networkx jsonschema flux_topo.model"),
     ],
 )

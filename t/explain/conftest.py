@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 from support.jobs import sandbox_jobs
 
-from flux_topo.instance.broker import Broker
-from flux_topo.instance.holds import MAX_AGE
+from flux_topo.flux.broker import Broker
+from flux_topo.flux.shared_state import MAX_AGE
 from flux_topo.settings import load_settings
 
 

@@ -16,7 +16,7 @@ from flux_topo.explain.snapshot import live_snapshot
 from flux_topo.explain.status import status_of
 from flux_topo.explain.status_text import status_text
 from flux_topo.explain.why import why
-from flux_topo.rewrite.request import Request
+from flux_topo.placement.request import Request
 
 pytestmark = pytest.mark.flux
 

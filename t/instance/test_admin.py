@@ -10,7 +10,7 @@ from support.site import ADDRESSES, AMD, NVIDIA, flat_r, site
 
 from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover import read_node
-from flux_topo.instance import versions
+from flux_topo.flux import versions
 
 flux = pytest.mark.flux
 GUEST = {"FLUX_HANDLE_USERID": 12345, "FLUX_HANDLE_ROLEMASK": "0x2"}

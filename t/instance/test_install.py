@@ -12,8 +12,8 @@ from support.site import NVIDIA, child, installed_environment, lane_of, run_job,
 
 from flux_topo.bundled import ETC
 from flux_topo.deploy import stubs
-from flux_topo.deploy.doctor import check_host
-from flux_topo.deploy.places import Places
+from flux_topo.deploy.doctor_host import check_host
+from flux_topo.deploy.flux_dirs import Places
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -27,9 +27,9 @@ from support.site import (
 
 from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover import read_node
-from flux_topo.instance.broker import Broker
-from flux_topo.instance.scheduler import release_leaks
-from flux_topo.instance.versions import core_version
+from flux_topo.flux.broker import Broker
+from flux_topo.flux.scheduler import release_leaks
+from flux_topo.flux.versions import core_version
 from flux_topo.model.record import record_to_json
 
 pytestmark = pytest.mark.flux

@@ -9,12 +9,12 @@ from support.oracle import xml_of
 
 from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.discover import read_node
-from flux_topo.explain.landing import landing_of
+from flux_topo.explain.job_alignment import landing_of
 from flux_topo.model import idset
 from flux_topo.model.label import Label
 from flux_topo.model.nodeclass import classify
 from flux_topo.model.resources import Host, ResourceSet
-from flux_topo.rewrite.request import Shape
+from flux_topo.placement.request import Shape
 
 
 @pytest.mark.parametrize("name", ["sample", "odd-locality", "ipa-h100", "cloud/aws-p3dn-v100"])

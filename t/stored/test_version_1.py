@@ -8,8 +8,8 @@ import pytest
 from support.commands import topo
 from support.jobs import sandbox_jobs
 
-from flux_topo.encode.labelling import with_current_labels
-from flux_topo.encode.lanes import layout_of
+from flux_topo.graph.labelling import with_current_labels
+from flux_topo.graph.lanes import layout_of
 from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import load_settings
 

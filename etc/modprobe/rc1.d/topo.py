@@ -40,7 +40,7 @@ def load_feasibility(load_stock, context):
         config = ask(context.handle, "config.get")
         if context.rank == 0 and config[FLUXION]["traverser"] == "flexible":
             find_package()
-            from flux_topo.instance.configure import SERVICE, wants_service
+            from flux_topo.flux.config import SERVICE, wants_service
 
             if wants_service(config, nested=context.attr_get("jobid") is not None):
                 ask(context.handle, "module.load", name=FEASIBILITY, path=SERVICE, args=[])
@@ -60,7 +60,7 @@ def prepare(context):
         labelled = any(re.match(r"topo[0-9]+/", name) for name in execution.get("properties", ()))
         if has_gpus or labelled:
             find_package()
-            from flux_topo.instance.seed import Seed
+            from flux_topo.plugins.seed import Seed
 
             context.set("topo-seed", Seed(context.handle, job_r))
     except Exception as error:
@@ -103,7 +103,7 @@ def plant(context):
 def check_order(context):
     try:
         find_package()
-        from flux_topo.instance.hostorder import drop_misordered_graph
+        from flux_topo.plugins.host_order import drop_misordered_graph
 
         if problem := drop_misordered_graph(context.handle):
             warn(f"this instance will not align jobs: {problem}")
@@ -129,8 +129,8 @@ def complete_config(context):
         is_ours = "/ingest/topo.py" in ",".join(config["ingest"]["frobnicator"]["plugins"])
         if is_ours and "traverser" not in config.get(FLUXION, {}):
             find_package()
-            from flux_topo.instance.broker import Broker
-            from flux_topo.instance.configure import with_alternatives
+            from flux_topo.flux.broker import Broker
+            from flux_topo.flux.config import with_alternatives
 
             broker = Broker(context.handle)
             broker.rpc("config.load", with_alternatives(config, broker.resources()))

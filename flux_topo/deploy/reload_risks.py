@@ -1,0 +1,200 @@
+"""Which jobs would suffer if a running instance were given another R."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from flux_topo.graph.fluxion import CLUSTER
+from flux_topo.graph.lanes import is_lane
+from flux_topo.graph.writer import stem_and_number
+from flux_topo.errors import TopoError
+from flux_topo.flux import jobid
+from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.survey.node_classes import learn
+from flux_topo.flux.scheduler import RUN, active_jobs
+from flux_topo.survey.ask import DOWN
+from flux_topo.model import idset
+from flux_topo.model.idset import Ids
+from flux_topo.model.resources import Host, Kind, ResourceSet
+from flux_topo.placement.cluster import Cluster
+from flux_topo.placement.planner import plan
+from flux_topo.placement.request import Request, results_of
+from flux_topo.settings import Settings
+
+
+class Risk(NamedTuple):
+    job: int
+    running: bool
+    reason: str
+
+    def __str__(self) -> str:
+        state = "running" if self.running else "pending"
+        return f"{jobid.encode(self.job)} ({state}): {self.reason}"
+
+
+class Risks:
+    """Of going from `old` to `new`. Each job is read once, however often we ask."""
+
+    def __init__(
+        self, broker: Broker, old: ResourceSet, new: ResourceSet, settings: Settings
+    ) -> None:
+        self._broker, self._old, self._new = broker, old, new
+        self._next = Cluster(new, settings, broker.rpc("config.get"))
+        self._reasons: dict[tuple[int, bool], str | None] = {}
+        self._stock_orders: dict[int, Ids | None] = {}
+        self._silent: dict[int, str] = {}
+
+    def now(self) -> list[Risk]:
+        jobs = {job: state >= RUN for job, state in sorted(active_jobs(self._broker).items())}
+        for job, running in jobs.items():
+            if (job, running) not in self._reasons:
+                self._reasons[job, running] = self._reason(job, running)
+        return [Risk(*key, reason) for key in jobs.items() if (reason := self._reasons[key])]
+
+    def broken_queues(self, config: Mapping[str, Any]) -> list[str]:
+        """Queues that require a property that no node would have."""
+        return [
+            f"queue {name} requires {needed}, which no node would have"
+            for name, queue in config.get("queues", {}).items()
+            for needed in self._lost_properties.intersection(queue.get("requires", ()))
+        ]
+
+    def _reason(self, job: int, running: bool) -> str | None:
+        try:
+            if running:
+                return next(self._to_running(self._broker.job_value(job, "R")), None)
+            if self._old != self._new:
+                return self._to_pending(self._broker.current_jobspec(job))
+        except RpcError as error:
+            if error.errno not in (errno.ENOENT, errno.EINVAL):  # It has ended, or never ran.
+                raise
+        return None
+
+    def _to_pending(self, jobspec: Mapping[str, Any]) -> str | None:
+        constraints = jobspec["attributes"].get("system", {}).get("constraints", {})
+        needed = {name for names in _values(constraints, "properties") for name in names}
+        if lost := self._lost_properties & needed:
+            return f"it requires {min(lost)[:40]}, which no node would have"
+        if self._shrinks and _has_room(jobspec, self._old) and not _has_room(jobspec, self._new):
+            return "the nodes would no longer have room for it"
+        if "placement" in results_of(jobspec):  # The reload will plan it again.
+            try:
+                plan(Request.from_jobspec(jobspec), self._next)
+            except TopoError as error:
+                return f"it would be refused: {error}"
+            return None
+        lanes = set(filter(is_lane, _values(jobspec["resources"], "type")))
+        if lost := lanes - self._next.layout.types.keys():
+            return f"it asks for a {min(lost)} vertex, which the graph would not have"
+        return None
+
+    def _to_running(self, document: Mapping[str, Any]) -> Iterator[str]:
+        for rank, held in ResourceSet.from_json(document, "the job's R").hosts.items():
+            old, new = self._old.kind_of(rank), self._new.kind_of(rank)
+            if held.name != (name := self._new.hosts[rank].name):  # See plugins/host_order.py.
+                yield f"its R has {held.name} for rank {rank}, which is {name}"
+            if old != new:
+                for reason in *_core_changes(held, old, new), *self._gpu_changes(rank, held):
+                    yield f"on {held.name}, {reason}"
+        if self._old == self._new:
+            return
+        # Under the rv1 match format Fluxion looks up every vertex of a job, or kills it. The
+        # reload takes the lanes out beforehand.
+        for vertex in document.get("scheduling", {}).get("graph", {}).get("nodes", ()):
+            metadata = vertex["metadata"]
+            if not is_lane(metadata["type"]) and not self._would_have(metadata):
+                path = metadata["paths"]["containment"]
+                yield f"its R names the vertex {path}, which would change"
+
+    def _would_have(self, vertex: Mapping[str, Any]) -> bool:
+        """Whether a vertex that is no lane would be in the new graph, just as it is."""
+        path = vertex["paths"]["containment"]
+        depth = {"cluster": 1, "node": 2, "core": 3, "gpu": 3}.get(vertex["type"])
+        if path.count("/") != depth or not f"{path}/".startswith(f"{CLUSTER}/"):
+            return False
+        if vertex["type"] != "node":
+            return True
+        host = self._new.hosts[vertex["rank"]].name
+        return bool(vertex.get("basename", "node") == stem_and_number(host)[0])
+
+    def _gpu_changes(self, rank: int, held: Host) -> Iterator[str]:
+        old, new = self._old.kind_of(rank), self._new.kind_of(rank)
+        if gone := set(held.gpus) - set(new.gpus):
+            yield f"its GPU {idset.encode(gone)} would leave R"
+        elif held.gpus and self._is_in_doubt(rank, held):
+            yield f"the node did not say which GPUs it has: {self._silent[rank]}"
+        elif held.gpus:
+            before, after = (self._devices(rank, kind, held.gpus) for kind in (old, new))
+            if taken := before - after:
+                yield f"its GPU {min(taken)} would get another id, and could go to a second job"
+
+    def _is_in_doubt(self, rank: int, held: Host) -> bool:
+        turns = (rank in self._old.labels) != (rank in self._new.labels)
+        if not turns or held.gpus == self._old.hosts[rank].gpus or self._stock_order(rank):
+            return False
+        return self._silent.get(rank, DOWN) != DOWN  # A node that is down runs nothing.
+
+    def _devices(self, rank: int, kind: Kind, ids: Ids) -> set[str]:
+        """What `ids` lead to under `kind`."""
+        if node := kind.node_class:
+            gpus = [node.gpu_by_id[i] for i in ids]
+        elif node := self._old.kind_of(rank).node_class or self._new.kind_of(rank).node_class:
+            order = self._stock_order(rank) or range(len(node.gpus))
+            gpus = [
+                node.gpus[order[i]] for i in ids if i < len(order) and order[i] < len(node.gpus)
+            ]
+        else:
+            return set(map(str, ids))
+        return {f"{gpu.identity} ({gpu.mode})" if gpu.mode else str(gpu.identity) for gpu in gpus}
+
+    def _stock_order(self, rank: int) -> Ids | None:
+        """The stock shell's ids are a runtime's indices, which only the node can tell."""
+        if rank not in self._stock_orders:
+            allocated = self._broker.rpc("job-manager.resource-status", rank=0)["allocated"]
+            busy = ResourceSet.from_json(allocated).hosts if allocated else {}
+            turning = self._old.labels.keys() ^ self._new.labels.keys()
+            ranks = {rank} | {r for r in turning if r in busy and busy[r].gpus}
+            ranks -= self._stock_orders.keys()
+            learned, failures = learn(ranks, Settings())
+            self._silent.update(failures)
+            for asked in ranks:
+                self._stock_orders[asked] = learned[asked].stock_order if asked in learned else None
+        return self._stock_orders[rank]
+
+    @cached_property
+    def _shrinks(self) -> bool:
+        pairs = ((host, self._new.hosts[rank]) for rank, host in self._old.hosts.items())
+        return any(len(b.cores) < len(a.cores) or len(b.gpus) < len(a.gpus) for a, b in pairs)
+
+    @cached_property
+    def _lost_properties(self) -> set[str]:
+        return {name for name in self._old.properties if not self._new.properties.get(name)}
+
+
+def _has_room(jobspec: Mapping[str, Any], resources: ResourceSet) -> bool:
+    """Whether stock Fluxion could ever run what the user asked for."""
+    try:
+        request = Request.from_jobspec(jobspec)._replace(policy="none", together=False)
+        return plan(request, Cluster(resources)).rungs != ()
+    except TopoError:
+        return False
+
+
+def _core_changes(held: Host, old: Kind, new: Kind) -> Iterator[str]:
+    before, after = old.node_class, new.node_class
+    if gone := set(held.cores) - set(new.cores):
+        yield f"its core {idset.encode(gone)} would leave R"
+    elif before and after and any(before.cpus[core] != after.cpus[core] for core in held.cores):
+        yield "the ids of its cores would name other CPUs"
+
+
+def _values(tree: Any, key: str) -> Iterator[Any]:
+    """Every value of `key`, at any depth."""
+    if isinstance(tree, dict) and key in tree:
+        yield tree[key]
+    if isinstance(tree, (dict, list)):
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            yield from _values(child, key)

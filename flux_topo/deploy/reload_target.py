@@ -1,0 +1,207 @@
+"""Work out the R that a reload would give a running instance."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from flux_topo.graph.diff import Description
+from flux_topo.graph.fluxion import RESOURCE
+from flux_topo.graph.labelling import gains_from_graph, whole_host, with_classes, without_topology
+from flux_topo.errors import InputError
+from flux_topo.instance import write_r
+from flux_topo.instance.allocation import Grant, classes_of, grant_of, inherit, is_made_from
+from flux_topo.flux.broker import Broker
+from flux_topo.survey.node_classes import learn
+from flux_topo.flux.scheduler import loaded_modules
+from flux_topo.survey.ask import Progress, grouped, ranks_of
+from flux_topo.model.idset import Ids
+from flux_topo.model.label import Label
+from flux_topo.model.nodeclass import NodeClass
+from flux_topo.model.resources import Host, Kind, ResourceSet
+from flux_topo.settings import Settings
+
+#: A rank's next class, or None to make it flat, and what it then offers.
+_Next = tuple["NodeClass | None", Host]
+
+
+@dataclass(frozen=True)
+class Current:
+    """A running instance, and where its R came from."""
+
+    broker: Broker
+    resources: ResourceSet
+    config: Mapping[str, Any]
+    grant: Grant | None
+    #: "allocation" for the R of its job, "site" for one that someone wrote, else "discovery".
+    origin: str
+    fluxion: bool
+
+    @classmethod
+    def read(cls, broker: Broker) -> Current:
+        config, grant = broker.rpc("config.get", rank=0), grant_of(broker)
+        table = config.get("resource", {})
+        if grant and is_made_from(broker, grant):
+            origin = "allocation"
+        elif "path" in table or "config" in table or "fake-resources" in config:
+            origin = "site"
+        else:
+            origin = "discovery"
+        fluxion = RESOURCE in loaded_modules(broker)
+        return cls(broker, broker.resources(), config, grant, origin, fluxion)
+
+
+class Target(NamedTuple):
+    resources: ResourceSet
+    #: Why some ranks keep what they have.
+    skipped: dict[int, str]
+
+
+class Selection(NamedTuple):
+    """The hosts to change. Empty means all."""
+
+    hosts: Collection[str] = ()
+    pools: Collection[str] = ()
+
+
+def with_topology(
+    current: Current,
+    source: Description | None,
+    settings: Settings,
+    selection: Selection,
+    progress: Progress | None = None,
+) -> Target:
+    """Take the classes from `source`, else from the nodes; in an allocation, from its job."""
+    if current.origin == "allocation":
+        return _inherited(current, source, selection, "auto")
+    ranks = ranks_of(current.resources, selection.hosts)
+    lanes = settings.graph.lanes
+    if source is None:
+        found, skipped = _from_nodes(current, ranks, settings, progress)
+    else:
+        found, skipped = _from_description(current, ranks, source)
+        if not source.records and source.resources.labels:
+            lanes = Label.parse(next(iter(source.resources.labels.values()))).lanes
+    if not found:
+        reasons = "; ".join(grouped(skipped, current.resources))
+        raise InputError(f"there is no topology to load: {reasons}")
+    chosen = _in_pools({rank: node for rank, (node, _) in found.items()}, selection.pools)
+    return Target(_changed(current, {rank: found[rank] for rank in chosen}, lanes), skipped)
+
+
+def without_graph(current: Current, selection: Selection) -> Target:
+    """Make the selected hosts flat.
+
+    An allocation keeps its labels. Its GPU ids mean what the parent's labels say, and the stock
+    shell could lead them to devices that belong to other jobs.
+    """
+    if current.origin == "allocation":
+        return _inherited(current, None, selection, "none")
+    resources = current.resources
+    kinds = {rank: resources.kind_of(rank) for rank in ranks_of(resources, selection.hosts)}
+    chosen = _in_pools({rank: kind.node_class for rank, kind in kinds.items()}, selection.pools)
+    flat: dict[int, _Next] = {
+        rank: (None, resources.hosts[rank]._replace(gpus=_devices(kinds[rank]))) for rank in chosen
+    }
+    lanes = next((Label.parse(label).lanes for label in resources.labels.values()), "none")
+    return Target(_changed(current, flat, lanes), {})
+
+
+def _inherited(
+    current: Current, source: Description | None, selection: Selection, lanes: str
+) -> Target:
+    if source or any(selection):
+        raise InputError("this instance takes its topology from its job: name no file or host")
+    assert current.grant
+    parts, failures = inherit(current.broker, current.grant)
+    hosts = current.resources.hosts
+    classes = classes_of(parts, current.resources)
+    changes = {rank: (node, hosts[rank]) for rank, node in classes.items()}
+    return Target(_changed(current, changes, lanes), failures)
+
+
+def _changed(current: Current, changes: Mapping[int, _Next], lanes: str) -> ResourceSet:
+    old = current.resources
+    classes = {rank: old.kind_of(rank).node_class for rank in old.labels}
+    classes.update((rank, node) for rank, (node, _) in changes.items())
+    hosts = {**old.hosts, **{rank: host for rank, (_, host) in changes.items()}}
+    flat = replace(without_topology(old), hosts=hosts)
+    useful = gains_from_graph(flat, filter(None, classes.values()))
+    if not (current.fluxion and useful) or write_r.why_no_graph(flat, current.grant):
+        lanes = "none"
+    return with_classes(flat, {rank: node for rank, node in classes.items() if node}, lanes)
+
+
+def _from_nodes(
+    current: Current, ranks: list[int], settings: Settings, progress: Progress | None
+) -> tuple[dict[int, _Next], dict[int, str]]:
+    learned, skipped = learn(ranks, settings, progress=progress)
+    found: dict[int, _Next] = {}
+    for rank, (node, _, reachable) in learned.items():
+        if current.origin == "discovery":
+            # Flux counts only the GPUs that a vendor library showed it, and knows no identity.
+            gpus = tuple(sorted(i for logical in reachable for i in node.gpus[logical].ids))
+        else:
+            gpus = _offered(current.resources.kind_of(rank), node)
+        found[rank] = node, current.resources.hosts[rank]._replace(gpus=gpus)
+    return found, skipped
+
+
+def _from_description(
+    current: Current, ranks: list[int], source: Description
+) -> tuple[dict[int, _Next], dict[int, str]]:
+    described = source.resources
+    kinds = {host.name: described.kind_of(rank) for rank, host in described.hosts.items()}
+    found: dict[int, _Next] = {}
+    skipped = {}
+    for rank in ranks:
+        host = current.resources.hosts[rank]
+        kind = kinds.get(host.name)
+        if kind is None:
+            skipped[rank] = "not in the source"
+        elif not source.records or kind.node_class is None:  # An R says what each host offers.
+            found[rank] = kind.node_class, Host(host.name, kind.cores, kind.gpus)
+        elif current.origin == "discovery" and host.cores != whole_host("", kind.node_class).cores:
+            skipped[rank] = "its broker has only part of the node; reload without a source"
+        else:
+            gpus = _offered(current.resources.kind_of(rank), kind.node_class)
+            found[rank] = kind.node_class, host._replace(gpus=gpus)
+    return found, skipped
+
+
+def _offered(old: Kind, new: NodeClass) -> Ids:
+    """The ids of `new`, less the GPUs that the site kept out of R."""
+    before = old.node_class
+    if before is None:
+        offered = [gpu for logical, gpu in enumerate(new.gpus) if logical in old.gpus]
+    else:
+        known = {gpu.identity for gpu in before.gpus}
+        withheld = {gpu.identity for gpu in before.gpus if set(gpu.ids).isdisjoint(old.gpus)}
+        # The new partitions of a device that was withheld in any part are withheld too.
+        touched = {identity.pci for identity in withheld}
+        offered = [
+            gpu
+            for gpu in new.gpus
+            if gpu.identity not in withheld
+            and (gpu.identity in known or gpu.identity.pci not in touched)
+        ]
+    return tuple(sorted(i for gpu in offered for i in gpu.ids))
+
+
+def _devices(kind: Kind) -> Ids:
+    """The GPU ids of `kind` with one for each device, since the stock shell knows no shares."""
+    node = kind.node_class
+    return tuple(sorted({node.gpu_by_id[i].ids[0] for i in kind.gpus})) if node else kind.gpus
+
+
+def _in_pools(classes: Mapping[int, NodeClass | None], pools: Collection[str]) -> list[int]:
+    pools_of = {
+        rank: {g.pool for g in node.gpus} if node else set() for rank, node in classes.items()
+    }
+    known = sorted(set().union(*pools_of.values()))
+    if unknown := [pool for pool in pools if pool not in known]:
+        raise InputError(
+            f"there is no pool {unknown[0]}; the pools are {', '.join(known) or 'none'}"
+        )
+    return [rank for rank, own in pools_of.items() if not pools or own.intersection(pools)]

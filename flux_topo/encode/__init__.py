@@ -1,1 +1,0 @@
-"""Turn node records into R with a JGF graph."""

@@ -1,0 +1,189 @@
+"""Unload the scheduler and load it again as it was, and find what it forgot to free."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from flux_topo.graph.fluxion import FEASIBILITY, RESOURCE
+from flux_topo.flux import jobid
+from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.flux.config import SERVICE, is_service, wants_service
+from flux_topo.instance.write_r import TIMEOUT
+from flux_topo.model import idset
+from flux_topo.model.resources import ResourceSet
+
+QMANAGER = "sched-fluxion-qmanager"
+
+#: The states from here on hold resources.
+RUN = 16
+_INACTIVE = 64
+_QUEUE_OPTIONS = ("queue-policy", "queue-params", "policy-params")
+
+
+class Module(NamedTuple):
+    name: str
+    path: str
+    arguments: list[str]
+
+
+def loaded_modules(broker: Broker) -> dict[str, Any]:
+    """Rank 0's, by name."""
+    return {module["name"]: module for module in broker.rpc("module.list", rank=0)["mods"]}
+
+
+def configured_module(name: str, config: Mapping[str, Any], path: str | None = None) -> Module:
+    """With the arguments that the config gives it."""
+    return Module(name, path or name, config.get("modules", {}).get(name, {}).get("args", []))
+
+
+def scheduler_modules(broker: Broker, config: Mapping[str, Any]) -> list[Module]:
+    """The scheduler's modules in the order of loading, with the options that they run with now.
+
+    Flux does not keep a module's arguments, but Fluxion says what they came to.
+    """
+    modules = loaded_modules(broker)
+    if RESOURCE not in modules:
+        names = [n for n, m in modules.items() if {"sched", "feasibility"} & set(m["services"])]
+        return [configured_module(name, config, modules[name]["path"]) for name in names]
+    options = {RESOURCE: _not_in(config.get(RESOURCE, {}), _match_options(broker))}
+    own = config.get(FEASIBILITY, {})
+    options[FEASIBILITY] = {k: value for k, value in options[RESOURCE].items() if k not in own}
+    # These hold even if a reload turns back to the old config: under the stock ones it would leak.
+    if filters := config.get(RESOURCE, {}).get("prune-filters"):
+        options[RESOURCE]["prune-filters"] = filters
+    if QMANAGER in modules:
+        options[QMANAGER] = _queue_options(broker, config)
+    paths = {name: module["path"] for name, module in modules.items()}
+    if FEASIBILITY in paths:
+        if wants_service(config, nested=broker.attribute("jobid") is not None):
+            paths[FEASIBILITY] = SERVICE
+        elif is_service(paths[FEASIBILITY]):
+            paths[FEASIBILITY] = FEASIBILITY
+    return [
+        Module(name, paths[name], [f"{key}={value}" for key, value in table.items()])
+        for name, table in options.items()
+        if name in modules
+    ]
+
+
+def unload(broker: Broker, modules: list[Module]) -> None:
+    for module in reversed(modules):
+        try:
+            broker.rpc("module.remove", {"name": module.name}, rank=0, timeout=TIMEOUT)
+        except RpcError as error:
+            if error.errno != errno.ENOENT:
+                raise
+
+
+def load(broker: Broker, modules: list[Module]) -> None:
+    """Load those that are not loaded, and wait until Fluxion has read R and the running jobs."""
+    loaded = loaded_modules(broker)
+    for name, path, arguments in modules:
+        if name not in loaded:
+            request = {"name": name, "path": path, "args": arguments, "exec": False}
+            try:
+                broker.rpc("module.load", request, rank=0, timeout=TIMEOUT)
+            except RpcError:
+                if path != SERVICE:
+                    raise
+                load(broker, [Module(name, name, arguments)])  # This Flux has no Python modules.
+        if name in (RESOURCE, QMANAGER):
+            broker.rpc(f"{name}.params", rank=0, timeout=TIMEOUT)
+
+
+def misplaced_ranks(broker: Broker, resources: ResourceSet) -> list[int]:
+    """Ranks that are another host in Fluxion's graph than in `resources`. See plugins/host_order.py."""
+    request = {"criteria": "status=up or status=down", "format": "rv1_nosched"}
+    document = broker.rpc(f"{RESOURCE}.find", request, rank=0, timeout=TIMEOUT)["R"]
+    held = ResourceSet.from_json(document, "Fluxion's graph").hosts if document else {}
+    hosts = resources.hosts
+    return [rank for rank in hosts if rank in held and held[rank].name != hosts[rank].name]
+
+
+def active_jobs(broker: Broker) -> dict[int, int]:
+    """The state of each, from the job manager: job-list may lag."""
+    jobs = broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
+    return {job["id"]: job["state"] for job in jobs if job["state"] != _INACTIVE}
+
+
+def leaked_jobs(broker: Broker) -> list[int]:
+    """Jobs that have ended, and for which Fluxion still holds resources.
+
+    The job manager drops the release of a job that ends between a scheduler's hello and its ready.
+    """
+    # In this order, a job that ends while we look is in one of the lists, or released by the last.
+    held = _held_by_fluxion(broker)
+    held -= active_jobs(broker).keys()
+    housekeeping = broker.rpc("job-manager.stats-get", rank=0)["housekeeping"]["running"]
+    held -= set(map(jobid.decode, housekeeping))
+    return sorted(held & _held_by_fluxion(broker))
+
+
+def leaked_ranks(broker: Broker) -> set[int]:
+    """Ranks on which Fluxion's graph counts cores or GPUs as taken that no job has."""
+    # A job that is starting or ending makes the two disagree, but not three times over.
+    units = _unowned_units(broker)
+    for _ in range(2):
+        units = units and units & _unowned_units(broker)
+    return {rank for rank, _, _ in units}
+
+
+def _unowned_units(broker: Broker) -> set[tuple[int, str, int]]:
+    def units(topic: str, request: Mapping[str, Any], key: str) -> set[tuple[int, str, int]]:
+        document = broker.rpc(topic, request, rank=0, timeout=TIMEOUT)[key]
+        return {
+            (rank, kind, i)
+            for entry in (document["execution"]["R_lite"] if document else ())
+            for kind, ids in entry["children"].items()
+            for rank in idset.parse(entry["rank"])
+            for i in idset.parse(ids)
+        }
+
+    owned = "job-manager.resource-status", dict[str, Any](), "allocated"
+    before = units(*owned)
+    taken = units(f"{RESOURCE}.find", {"criteria": "sched-now=allocated"}, "R")
+    return taken - before - units(*owned)
+
+
+def release_leaks(broker: Broker) -> list[int]:
+    """Send Fluxion each release that it missed. Returns the jobs."""
+    leaked = leaked_jobs(broker)
+    for job in leaked:
+        try:
+            resources = broker.job_value(job, "R")
+        except RpcError:  # The job has been purged. A final release needs only its id.
+            resources = {}
+        broker.send("sched.free", {"id": job, "R": resources, "final": True})
+    _held_by_fluxion(broker)  # It answers in order, so the releases are done.
+    return leaked
+
+
+def _held_by_fluxion(broker: Broker) -> set[int]:
+    queues = broker.rpc(f"{QMANAGER}.stats-get", rank=0, timeout=TIMEOUT)["queues"].values()
+    return {jobid.decode(job) for queue in queues for job in queue["scheduled_queues"]["running"]}
+
+
+def _match_options(broker: Broker) -> dict[str, Any]:
+    options = broker.rpc(f"{RESOURCE}.params", rank=0, timeout=TIMEOUT)["params"]
+    options["match-policy"] = options.pop("policy")
+    for key in "prune-filters", "load-format":  # These decide if the graph is of any use.
+        del options[key]
+    if options.get("traverser") == "simple":  # The default, which must not override the config.
+        del options["traverser"]
+    return {key: value for key, value in options.items() if value}
+
+
+def _queue_options(broker: Broker, config: Mapping[str, Any]) -> dict[str, Any]:
+    running = broker.rpc(f"{QMANAGER}.params", rank=0, timeout=TIMEOUT)["params"]
+    options = {key: running.get(key) for key in _QUEUE_OPTIONS}
+    queues = {name: running[name] for name in config.get("queues", ()) if name in running}
+    for key in _QUEUE_OPTIONS:
+        own = {name: queue[key] for name, queue in queues.items() if queue[key] != options[key]}
+        options[f"{key}-per-queue"] = " ".join(f"{name}:{v}" for name, v in own.items() if v)
+    return {key: value for key, value in options.items() if value}
+
+
+def _not_in(table: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if table.get(key) != value}

@@ -1,0 +1,1 @@
+"""Turn node classes into labels on R, and into the JGF graph with its lanes."""

@@ -1,0 +1,50 @@
+"""Hold the graph of a node class in networkx, and check what Fluxion relies on."""
+
+from __future__ import annotations
+
+import networkx as nx
+
+from flux_topo.graph.blueprint import NODE, Blueprint, blueprint_of
+from flux_topo.graph.lanes import DOMAIN, LANE, Layout, Vertex
+from flux_topo.graph.places import places_of
+from flux_topo.errors import TopoError
+from flux_topo.model.resources import Kind
+
+_LEAVES = ("core", "gpu")
+
+
+def checked_graph(kind: Kind, layout: Layout) -> nx.DiGraph[Vertex]:
+    blueprint = blueprint_of(kind, layout)
+    graph: nx.DiGraph[Vertex] = nx.DiGraph()
+    graph.add_nodes_from(blueprint.vertices.items())  # type: ignore[arg-type]
+    graph.add_edges_from(blueprint.edges)
+    if fault := find_fault(graph, kind):
+        raise TopoError(f"the graph of a node class is unsound: {fault}; please report this")
+    return graph
+
+
+def checked_blueprint(kind: Kind, layout: Layout) -> Blueprint:
+    """The blueprint of `kind`, read back from its graph once that has passed the checks."""
+    graph = checked_graph(kind, layout)
+    return Blueprint(dict(graph.nodes.items()), list(graph.edges))
+
+
+def find_fault(graph: nx.DiGraph[Vertex], kind: Kind) -> str | None:
+    leaves = {vertex for vertex in graph if vertex.type in _LEAVES}
+    if leaves != {Vertex("core", i) for i in kind.cores} | {Vertex("gpu", i) for i in kind.gpus}:
+        return "its cores and GPUs are not those of R"
+    if set(graph.successors(NODE)) != set(graph) - {NODE}:
+        return "a vertex has no edge from the node, so it would lose its stock path"
+    if not nx.is_directed_acyclic_graph(graph):
+        return "its edges form a cycle"
+    if any(graph.out_degree(leaf) for leaf in leaves):
+        return "a core or a GPU has an edge below it"
+    places = [
+        {Vertex("core", i) for i in place.cores} | {Vertex("gpu", i) for i in place.gpus}
+        for place in places_of(kind)
+    ]
+    for vertex in graph:
+        below = nx.descendants(graph, vertex) if vertex.type in (DOMAIN, LANE) else set()
+        if below and not any(below <= place for place in places):
+            return f"{vertex.type} {vertex.id} is not one domain"
+    return None

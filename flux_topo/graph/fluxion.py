@@ -1,0 +1,49 @@
+"""What Fluxion must be told in order to use the graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flux_topo.graph.labelling import FULL_LANES_UP_TO
+from flux_topo.graph.lanes import is_lane, layout_of
+from flux_topo.model.resources import ResourceSet
+
+RESOURCE, FEASIBILITY = "sched-fluxion-resource", "sched-fluxion-feasibility"
+CLUSTER = "/cluster0"
+#: On the cluster vertex: the digest of the layout, by which the rewrite knows the graph.
+LAYOUT_PROPERTY = "topo-layout"
+
+# A filter on a lane would count nothing, since its cores are counted through the node first, and
+# so would prune every lane. Nor may there be a filter for nodes: after a reload Fluxion charges
+# each running job a whole node, and once that count overflows, their cores and GPUs leak.
+_CLUSTER_FILTERS = "cluster:core,cluster:gpu"
+_NODE_FILTERS = "node:core,node:gpu"
+
+
+def fluxion_config(resources: ResourceSet) -> dict[str, Any]:
+    """The tables of Flux's config that the graph of `resources` needs."""
+    if layout_of(resources).types:
+        return lane_config(len(resources.hosts))
+    # The stock filters less the one that leaks. It speeds up a large cluster of whole nodes,
+    # where it cannot overflow.
+    small = len(resources.hosts) <= FULL_LANES_UP_TO
+    return _tables("ALL:core") if resources.labels and small else {}
+
+
+def lane_config(hosts: int) -> dict[str, Any]:
+    """The same for a graph with lanes, of so many hosts."""
+    # With a filter on nodes, Fluxion's default policy tries the emptiest node first, which scatters
+    # small jobs. Without one it fills nodes in order, but has to look inside each full one.
+    small = hosts <= FULL_LANES_UP_TO
+    tables = _tables(_CLUSTER_FILTERS if small else f"{_CLUSTER_FILTERS},{_NODE_FILTERS}")
+    tables[RESOURCE]["traverser"] = "flexible"  # The one that tries a job's forms in turn.
+    return tables
+
+
+def _tables(filters: str) -> dict[str, Any]:
+    return {module: {"prune-filters": filters} for module in (RESOURCE, FEASIBILITY)}
+
+
+def filters_allow_lanes(prune_filters: str) -> bool:
+    anchors = {entry.partition(":")[0].strip() for entry in prune_filters.split(",")}
+    return not any(anchor == "ALL" or is_lane(anchor) for anchor in anchors)

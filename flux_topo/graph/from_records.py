@@ -1,0 +1,90 @@
+"""Make a labelled R from node records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from flux_topo.graph.labelling import site_class, whole_host, with_classes, without_topology
+from flux_topo.graph.lanes import foreign_types
+from flux_topo.errors import InputError
+from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, read_text
+from flux_topo.model.idset import Ids
+from flux_topo.model.loading import parse_without_graph
+from flux_topo.model.node import NodeRecord
+from flux_topo.model.nodeclass import NodeClass
+from flux_topo.model.resources import Host, ResourceSet
+from flux_topo.settings import Settings
+
+
+def new_cluster(records: Mapping[str, NodeRecord], settings: Settings) -> ResourceSet:
+    """R for the whole of each host in `records`, ranked in that order."""
+    classes = dict(enumerate(_classes(records, settings)))
+    wholes = {id(node): node for node in classes.values()}
+    ids = {key: whole_host("", node)[1:] for key, node in wholes.items()}
+    hosts = {rank: Host(name, *ids[id(classes[rank])]) for rank, name in zip(classes, records)}
+    return with_classes(ResourceSet(hosts), classes, settings.graph.lanes)
+
+
+def read_to_amend(path: StrPath) -> tuple[ResourceSet, dict[str, Any]]:
+    """The R in `path`, and its top-level keys that are not Flux's."""
+    name, foreign = display_name(path), set[str]()
+    text = read_text(path, MAX_LARGE_FILE)
+    try:
+        document = parse_without_graph(text, name, lambda x, _: foreign.update(foreign_types(x)))
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{name}: its graph is malformed; flux-topo validate says where") from None
+    if foreign:
+        raise InputError(
+            f"{name}: its graph has {min(foreign)} vertices, which would be lost;"
+            " if that is meant, take out its scheduling key"
+        )
+    resources = ResourceSet.from_json(document, name)
+    own = "version", "execution", "scheduling"
+    return resources, {key: value for key, value in document.items() if key not in own}
+
+
+def amended(
+    resources: ResourceSet, records: Mapping[str, NodeRecord], settings: Settings
+) -> ResourceSet:
+    """`resources` with the topology in `records`. Other hosts keep what they have."""
+    by_name = dict(zip(records, _classes(records, settings)))
+    hosts, classes = dict(resources.hosts), {}
+    for kind, ranks in resources.kinds.items():
+        old = kind.node_class
+        offered: dict[int, Ids] = {}
+        for rank in ranks:
+            node = by_name.get(hosts[rank].name, old)
+            if node is None:
+                continue
+            if id(node) not in offered:
+                offered[id(node)] = _with_shares(kind.gpus, old, node)
+            hosts[rank] = hosts[rank]._replace(gpus=offered[id(node)])
+            classes[rank] = node
+    flat = without_topology(resources)
+    return with_classes(replace(flat, hosts=hosts), classes, settings.graph.lanes)
+
+
+def _with_shares(ids: Ids, old: NodeClass | None, new: NodeClass) -> Ids:
+    """`ids`, with each GPU offered as the shares that it now has. Its first id names the device."""
+    if old is new:
+        return ids
+    was = old.gpu_by_id if old else {}
+    devices = {was[i].ids[0] if i in was else i for i in ids}
+    now = new.gpu_by_id
+    return tuple(sorted({j for i in devices for j in (now[i].ids if i in now else (i,))}))
+
+
+def _classes(records: Mapping[str, NodeRecord], settings: Settings) -> Iterator[NodeClass]:
+    """The class of each host. Equal classes are one object."""
+    by_record: dict[int, NodeClass] = {}
+    distinct: dict[NodeClass, NodeClass] = {}
+    for host, record in records.items():
+        if id(record) not in by_record:
+            try:
+                node = site_class(record, settings)
+            except InputError as error:
+                raise InputError(f"{host}: {error}") from None
+            by_record[id(record)] = distinct.setdefault(node, node)
+        yield by_record[id(record)]

@@ -1,0 +1,225 @@
+"""The lanes of a cluster: extra vertices through which a slot reaches cores and GPUs.
+
+A lane has an edge to every core and GPU of its domain, and a slot holds one lane. A domain has as
+many lanes as GPUs, so any free cores of it serve any free GPUs. The layout is a pure function of R
+with its labels. The encoder and the rewrite each work it out, and compare digests through Fluxion,
+so a change to it needs a new `GRAPH_VERSION`.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
+
+from flux_topo.graph.places import NO_DOMAIN, Place, domains_of, places_of
+from flux_topo.model.idset import Ids
+from flux_topo.model.label import GRAPH_VERSION, LANE_SETS, Label
+from flux_topo.model.nodeclass import ClassGpu, NodeClass
+from flux_topo.model.resources import Kind, ResourceSet
+
+#: One for each domain.
+DOMAIN = "numanode"
+#: One for each GPU.
+LANE = "lane"
+#: Each leads to one LANE. A jobspec cannot name a type twice, so unequal parts of a slot need them.
+ALIASES = "lane-a", "lane-b"
+#: Keep the parts of a slot in one socket, or together on a node.
+SOCKET, NODE_WIDE = "lane-socket", "lane-node"
+#: For jobs without GPUs: the spare cores of a domain, and all of its cores.
+SPARE, CORES = "lane-spare", "lane-cores"
+#: Like LANE, but with some GPUs only. The rest of the name says which.
+SUBSET = "lane-only-"
+
+#: Jobs without GPUs take this many cores for each GPU of a domain last.
+CORES_PER_GPU = 2
+#: Lanes that only serve a preference may run out. A domain or socket has as many as these edges
+#: allow, within these bounds.
+_EDGES, _FEWEST_COPIES, _MOST_COPIES = 96, 4, 8
+
+_Admit = Callable[[NodeClass, ClassGpu], bool]
+
+
+class Vertex(NamedTuple):
+    type: str
+    id: int
+
+
+class Lane(NamedTuple):
+    """What a lane has edges to."""
+
+    cores: Ids = ()
+    gpus: Ids = ()
+    lanes: tuple[Vertex, ...] = ()
+
+
+@dataclass(frozen=True)
+class Layout:
+    #: The lanes of each type on each kind that has any. Fluxion tries later types and lanes first.
+    #: Empty when R has no graph.
+    types: Mapping[str, Mapping[Kind, tuple[Lane, ...]]]
+    #: An older flux-topo wrote the graph. Of its lanes we know only the domains.
+    outdated: bool = False
+
+    @cached_property
+    def digest(self) -> str:
+        content = [
+            (name, [(*kind, *map(tuple, lanes)) for kind, lanes in by_kind.items()])
+            for name, by_kind in self.types.items()
+        ]
+        return f"{zlib.crc32(repr(content).encode()):08x}"
+
+
+def layout_of(resources: ResourceSet) -> Layout:
+    return _layout(tuple(sorted(resources.kinds)))
+
+
+def is_lane(vertex_type: str) -> bool:
+    return vertex_type in (DOMAIN, LANE) or vertex_type.startswith("lane-")
+
+
+def foreign_types(vertices: Iterable[Any]) -> set[str]:
+    """The types among JGF vertices, such as ssd, that our graph in their place would lose."""
+    types = {vertex["metadata"]["type"] for vertex in vertices}
+    return {
+        name for name in types - {"cluster", "rack", "node", "core", "gpu"} if not is_lane(name)
+    }
+
+
+def has_own_nic(node: NodeClass, gpu: ClassGpu) -> bool:
+    """Whether a fast NIC is in the place of `gpu`."""
+    first = node.joined_domains
+    home = first.get(gpu.domain, gpu.domain)
+    return any(nic.fast and first.get(nic.domain, nic.domain) == home for nic in node.nics)
+
+
+def spare_cores(kind: Kind, domain: Place) -> Ids:
+    """The cores of `domain` that a job without GPUs may take first."""
+    return domain.cores[CORES_PER_GPU * len(_by_share(kind, domain).get(0, ())) :]
+
+
+@lru_cache(maxsize=8)
+def _layout(kinds: tuple[Kind, ...]) -> Layout:
+    labels = [Label.parse(kind.label) for kind in kinds if kind.label]
+    lane_set = max((label.lanes for label in labels), key=LANE_SETS.index, default="none")
+    if lane_set == "none":
+        return Layout({})
+    if any(label.lanes != "none" and label.graph < GRAPH_VERSION for label in labels):
+        return Layout({DOMAIN: {kind: _domain_lanes(kind) for kind in kinds}}, outdated=True)
+    names = DOMAIN, LANE, *ALIASES, SOCKET, NODE_WIDE, CORES, SPARE
+    types: dict[str, dict[Kind, tuple[Lane, ...]]] = {name: {} for name in names}
+    for kind in kinds:
+        for name, lanes in _lanes_of(kind, full=lane_set == "full").items():
+            if lanes:
+                types[name][kind] = lanes
+    types.update(_subsets(kinds))
+    return Layout({name: by_kind for name, by_kind in types.items() if by_kind})
+
+
+def _lanes_of(kind: Kind, *, full: bool) -> dict[str, tuple[Lane, ...]]:
+    places = places_of(kind)
+    lanes = {DOMAIN: _domain_lanes(kind), LANE: _gpu_lanes(kind, places)}
+    if not full:
+        return lanes
+    lanes[SPARE] = tuple(
+        Lane(cores)
+        for domain in _gpuless_last(kind)
+        for cores in [spare_cores(kind, domain)]
+        for _ in cores[: _copies(cores)]
+    )
+    # Once the spare cores are gone, there is room for about one slot for each GPU.
+    lanes[CORES] = tuple(
+        Lane(domain.cores)
+        for domain in _gpuless_last(kind)
+        for _ in range(min(len(domain.gpus) + 1, _MOST_COPIES))
+    )
+    if len(places) == 1 or not lanes[LANE]:
+        return lanes
+    if len(_by_share(kind, Place(0, 0, (), kind.gpus)).get(0, ())) > 1:
+        aliases = tuple(Lane(lanes=(Vertex(LANE, i),)) for i in range(len(lanes[LANE])))
+        lanes.update(dict.fromkeys(ALIASES, aliases))
+
+    def around(chosen: list[Place]) -> Lane:
+        """A lane with edges to all that lies in the `chosen` places."""
+        cores = {core for place in chosen for core in place.cores}
+        gpus = {gpu for place in chosen for gpu in place.gpus}
+        inner = [
+            Vertex(name, i)
+            for name in (DOMAIN, LANE, *ALIASES)
+            for i, lane in enumerate(lanes[LANE if name in ALIASES else name])
+            if name in lanes and cores.issuperset(lane.cores) and gpus.issuperset(lane.gpus)
+        ]
+        return Lane(tuple(sorted(cores)), tuple(sorted(gpus)), tuple(inner))
+
+    # A slot that needs more than one place leaves room for fewer of its like than there are places.
+    lanes[NODE_WIDE] = (Lane(lanes=around(places).lanes),) * min(len(places) - 1, len(kind.gpus))
+    packages = sorted({place.package for place in places} - {NO_DOMAIN})
+    if 1 < len(packages) < sum(place.domain != NO_DOMAIN for place in places):
+        sockets = [around([p for p in places if p.package == package]) for package in packages]
+        lanes[SOCKET] = tuple(lane for lane in sockets for _ in lane.gpus[: _copies(lane.cores)])
+    return lanes
+
+
+def _copies(cores: Ids) -> int:
+    return min(max(_EDGES // max(len(cores), 1), _FEWEST_COPIES), _MOST_COPIES)
+
+
+def _gpuless_last(kind: Kind) -> list[Place]:
+    domains = (place for place in domains_of(kind) if place.cores and place.domain != NO_DOMAIN)
+    return sorted(domains, key=lambda place: not place.gpus)
+
+
+def _domain_lanes(kind: Kind) -> tuple[Lane, ...]:
+    """In the order of their ids. The blueprint puts those without GPUs last."""
+    return tuple(Lane(place.cores, place.gpus) for place in sorted(_gpuless_last(kind)))
+
+
+def _gpu_lanes(kind: Kind, places: list[Place]) -> tuple[Lane, ...]:
+    """One for each GPU. Every GPU of a node gives out one share before any gives a second."""
+    groups = [(s, p.cores, ids) for p in places for s, ids in _by_share(kind, p).items()]
+    groups.sort(key=lambda group: group[0])
+    return tuple(Lane(cores, tuple(ids)) for _, cores, ids in groups for _ in ids)
+
+
+def _by_share(kind: Kind, place: Place) -> dict[int, list[int]]:
+    """The GPU ids of `place`, by which of the device's ids in R each is."""
+    node = kind.node_class
+    groups: dict[int, list[int]] = {}
+    for gpu_id in place.gpus:
+        groups.setdefault(node.gpu_by_id[gpu_id].ids.index(gpu_id) if node else 0, []).append(
+            gpu_id
+        )
+    return groups
+
+
+def _subsets(kinds: tuple[Kind, ...]) -> Iterator[tuple[str, dict[Kind, tuple[Lane, ...]]]]:
+    """The types that pick among the GPUs of a node. A constraint can only pick whole nodes."""
+    classes = {kind: node for kind in kinds if (node := kind.node_class)}
+    #: Each rule, and whether it admits the GPUs of nodes without topology.
+    rules: dict[str, tuple[_Admit, bool]] = {
+        "small": (lambda _, gpu: not gpu.kept, True),
+        "nic": (has_own_nic, False),
+    }
+    mixed = [pools for node in classes.values() if len(pools := {g.pool for g in node.gpus}) > 1]
+    for i, pool in enumerate(sorted(set().union(*mixed))):
+        # A vertex's name is its type and its number, so a type must not end with a digit.
+        rules[f"pool{i}-in"] = partial(_is_in, pool, True), False
+        rules[f"pool{i}-out"] = partial(_is_in, pool, False), True
+    seen = []
+    for name, (admit, flat) in rules.items():
+        by_kind = {
+            kind: lanes
+            for kind in kinds
+            if kind in classes or flat
+            for places in [places_of(kind, partial(admit, classes[kind]) if kind.label else None)]
+            if (lanes := _gpu_lanes(kind, places))
+        }
+        if by_kind not in seen and any(len(x) < len(kind.gpus) for kind, x in by_kind.items()):
+            seen.append(by_kind)
+            yield SUBSET + name, by_kind
+
+
+def _is_in(pool: str, wanted: bool, node: NodeClass, gpu: ClassGpu) -> bool:
+    return (gpu.pool == pool) == wanted

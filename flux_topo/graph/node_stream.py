@@ -1,0 +1,62 @@
+"""A cluster as the writer goes through it: one node at a time, as often as it likes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from flux_topo.graph.from_records import new_cluster
+from flux_topo.graph.labelling import lane_set, with_current_labels
+from flux_topo.graph.lanes import Layout, layout_of
+from flux_topo.model import hostlist
+from flux_topo.model.hostlist import Hostlist
+from flux_topo.model.node import NodeRecord
+from flux_topo.model.resources import Kind, ResourceSet
+from flux_topo.settings import Settings
+
+
+class Entry(NamedTuple):
+    rank: int
+    host: str
+    kind: Kind
+    properties: tuple[str, ...]
+
+
+class Roster(NamedTuple):
+    #: R without its graph.
+    document: dict[str, Any]
+    layout: Layout
+    kinds: tuple[Kind, ...]
+    size: int
+    #: In the order of their ranks.
+    nodes: Callable[[], Iterator[Entry]]
+
+
+def roster_of(resources: ResourceSet) -> Roster:
+    resources = with_current_labels(resources)
+
+    def nodes() -> Iterator[Entry]:
+        properties: dict[int, tuple[str, ...]] = {}
+        for name, ranks in sorted(resources.properties.items()):
+            properties.update((rank, (*properties.get(rank, ()), name)) for rank in ranks)
+        for rank, host in resources.hosts.items():
+            yield Entry(rank, host.name, resources.kind_of(rank), properties.get(rank, ()))
+
+    kinds = tuple(resources.kinds)
+    return Roster(resources.to_json(), layout_of(resources), kinds, len(resources.hosts), nodes)
+
+
+def roster_alike(record: NodeRecord, hosts: Hostlist, settings: Settings) -> Roster:
+    """`hosts`, each like `record`. It takes no more memory for a million of them than for one."""
+    size, first = len(hosts), next(iter(hosts))
+    settings = settings.with_graph(None, lane_set(settings.graph.lanes, size))
+    one = roster_of(new_cluster({first: record}, settings))
+    [(_, _, kind, properties)] = one.nodes()
+    ranks = f"0-{size - 1}" if size > 1 else "0"
+    execution = one.document["execution"]
+    execution["R_lite"][0]["rank"] = ranks
+    execution["nodelist"] = [hostlist.encode(hosts)]
+    execution["properties"] = dict.fromkeys(properties, ranks)
+    return one._replace(
+        size=size, nodes=lambda: (Entry(*pair, kind, properties) for pair in enumerate(hosts))
+    )

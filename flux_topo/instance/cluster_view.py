@@ -1,0 +1,236 @@
+"""A running instance as the planner must know it: its R, what is down or held, and Fluxion."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from flux_topo.graph.fluxion import (
+    CLUSTER,
+    FEASIBILITY,
+    LAYOUT_PROPERTY,
+    RESOURCE,
+    filters_allow_lanes,
+)
+from flux_topo.graph.lanes import DOMAIN, Layout, layout_of
+from flux_topo.errors import InputError
+from flux_topo.files import read_text
+from flux_topo.flux import shared_state
+from flux_topo.flux.broker import TIMEOUT, Broker, RpcError
+from flux_topo.flux.config import exposed_validators, is_service
+from flux_topo.model import idset
+from flux_topo.model.resources import ResourceSet
+from flux_topo.placement.cluster import Cluster
+from flux_topo.settings import Settings, find_settings, parse_settings
+from flux_topo.settings.salvage import salvaged
+
+_HIDDEN = "the prune-filters of {} hide every lane"
+_BRIEF = 0.02
+
+
+class _Verdict(NamedTuple):
+    #: Why Fluxion could match no lane. None when it can.
+    lanes_off: str | None
+    match_policy: str = "first"
+    traverser: str | None = None
+
+
+def read_cluster(broker: Broker, settings: Settings, *, ignore_pause: bool = False) -> Cluster:
+    """The instance as the rewrite sees it now. Any user may ask."""
+    observer = Observer(lambda: broker, follow_config=True)
+    return observer.look(settings, patient=True, ignore_pause=ignore_pause)
+
+
+def settings_in_force(broker: Broker) -> Settings:
+    """The site's settings, or what the rewrite goes by while they have an error."""
+    return Observer(lambda: broker).read_settings()
+
+
+def holds_layout(broker: Broker, layout: Layout, timeout: float = TIMEOUT) -> bool:
+    """Whether Fluxion's graph has these lanes."""
+    key = {"gp_resource_path": CLUSTER, "gp_key": LAYOUT_PROPERTY}
+    try:
+        answer = broker.rpc(f"{RESOURCE}.get_property", key, rank=0, timeout=timeout)
+    except RpcError as error:
+        if error.errno == errno.ENOENT:
+            return False
+        raise
+    return bool(layout.outdated or answer.get("values") == [layout.digest])
+
+
+class Observer:
+    """Looks at the instance again and again, and redoes only the work that a change calls for."""
+
+    def __init__(self, connect: Callable[[], Broker], *, follow_config: bool = False) -> None:
+        #: Flux's. Unless we follow it, the caller sets it.
+        self.config: Mapping[str, Any] = {}
+        self.settings = Settings()
+        self.inherited_policy: str | None = None
+        self._connect, self._follow_config = connect, follow_config
+        self._broker: Broker | None = None
+        self._nested: bool | None = None
+        self._settings_text: str | None = None
+        self._complaint = ""
+        self._status: dict[str, Any] = {}
+        self._resources = ResourceSet({})
+        self._excluded = self._down = frozenset[int]()
+        #: What Fluxion last said of this R.
+        self._verdict: _Verdict | None = None
+        self._cluster: Cluster | None = None
+        self._expires = 0.0
+
+    @property
+    def broker(self) -> Broker:
+        self._broker = self._broker or self._connect()
+        return self._broker
+
+    def cluster(self, *, patient: bool) -> Cluster:
+        """A recent view, which is the same object for as long as nothing changes."""
+        started = time.monotonic()
+        if self._cluster is None or started >= self._expires:
+            cluster = self.look(self.read_settings(), patient=patient)
+            self._cluster = self._cluster if cluster == self._cluster else cluster
+            # Refresh at most 2% of the time: keep the view for 50 times what it took to read.
+            keep = min(50 * (time.monotonic() - started), shared_state.MAX_AGE)
+            self._expires = started + (0 if cluster.lanes_off else keep)
+        assert self._cluster
+        return self._cluster
+
+    def read_settings(self) -> Settings:
+        """An error in the site's file stops no job, and ends no reservation or strict policy."""
+        try:
+            path = find_settings()
+            text = read_text(path, may_be_empty=True) if path else ""
+            if text != self._settings_text:
+                self.settings, self._settings_text = parse_settings(text, str(path)), text
+                with contextlib.suppress(RpcError):
+                    shared_state.set_last_good_settings(self.broker, text)
+        except InputError as error:
+            self.complain(f"using the last good settings: {error}")
+            self._settings_text = None
+            self.settings = salvaged(self.settings)  # Should the broker not answer.
+            self.settings = salvaged(parse_settings(shared_state.last_good_settings(self.broker), ""))
+        return self.settings
+
+    def complain(self, text: str) -> None:
+        if text != self._complaint:
+            print(f"flux-topo: {text}", file=sys.stderr, flush=True)
+        self._complaint = text
+
+    def look(self, settings: Settings, *, patient: bool, ignore_pause: bool = False) -> Cluster:
+        """Only a `patient` caller waits for a Fluxion that is busy and has not yet been heard."""
+        if self._nested is None:
+            self.inherited_policy = shared_state.inherited_policy(self.broker)
+            self._nested = self.broker.attribute("jobid") is not None
+        if self._follow_config:
+            self.config = self.broker.rpc("config.get")
+        status = self.broker.rpc("resource.status", rank=0)
+        if status["R"] != self._status.get("R"):
+            self._resources = ResourceSet.from_json(status["R"], "the instance's R")
+            self._verdict = None
+        if status != self._status:
+            down = status["offline"], *status["drain"]
+            self._down = frozenset(rank for ranks in down for rank in idset.parse(ranks))
+            self._excluded = frozenset(idset.parse(status["exclude"]))
+            self._status = status
+        self._verdict = verdict = self._ask_fluxion(patient)
+        lanes_off = verdict.lanes_off if layout_of(self._resources).types else None
+        if not ignore_pause and shared_state.is_paused(self.broker):
+            lanes_off = "flux topo reload is changing the graph; try again when it is done"
+        policy = verdict.match_policy
+        return Cluster(
+            self._resources,
+            settings,
+            self.config,
+            lanes_off=lanes_off,
+            ladders_off=self._why_no_ladders(verdict),
+            excluded=self._excluded,
+            down=self._down,
+            held=shared_state.held_ranks(self.broker),
+            whole_nodes=policy.endswith("nodex") or "node_exclusive=true" in policy,
+            exhaustive=not (policy.startswith("first") or "stop_on_1_matches=true" in policy),
+            nested=self._nested,
+            inherited_policy=self.inherited_policy,
+        )
+
+    def _why_no_ladders(self, verdict: _Verdict) -> str | None:
+        if verdict.traverser != "flexible":
+            return "Fluxion does not use its flexible traverser"
+        exposed = exposed_validators(self.config)
+        if others := exposed - {"feasibility"}:
+            return f"the validator {min(others)} would add up a job's alternatives"
+        if (exposed or self.config.get("queues")) and self._has_stock_feasibility():
+            return f"{FEASIBILITY} is Fluxion's own, which refuses a job that has alternatives"
+        return None
+
+    def _has_stock_feasibility(self) -> bool:
+        modules = [
+            m for rank in (None, 0) for m in self.broker.rpc("module.list", rank=rank)["mods"]
+        ]
+        return any(m["name"] == FEASIBILITY and not is_service(m["path"]) for m in modules)
+
+    def _ask_fluxion(self, patient: bool) -> _Verdict:
+        # Fluxion answers nothing during a long match, and submissions must not wait for that.
+        good = self._verdict if self._verdict and not self._verdict.lanes_off else None
+        try:
+            return self._fresh_verdict(TIMEOUT if patient and not good else _BRIEF, probe=not good)
+        except RpcError as error:
+            if error.errno == errno.EPERM:
+                return self._verdict_from_config()
+            if error.errno == errno.ENOSYS:
+                return _Verdict("the scheduler is not Fluxion, or is not loaded")
+            if error.errno == errno.ETIMEDOUT:
+                self._broker = None  # Late answers would pile up on this connection.
+                if good:
+                    return good
+            reason = f"Fluxion did not answer: {error.reason}"
+            return self._verdict_from_config()._replace(lanes_off=reason)
+
+    def _fresh_verdict(self, timeout: float, *, probe: bool) -> _Verdict:
+        params = self.broker.rpc(f"{RESOURCE}.params", rank=0, timeout=timeout)["params"]
+        layout = layout_of(self._resources)
+        if not layout.types:
+            reason = None
+        elif not holds_layout(self.broker, layout, timeout):
+            reason = "Fluxion does not hold the graph that R's labels call for"
+        elif not filters_allow_lanes(params["prune-filters"]):
+            reason = _HIDDEN.format(RESOURCE)
+        elif probe and not self._validator_sees_lanes():
+            reason = _HIDDEN.format(FEASIBILITY)
+        else:
+            reason = None
+        return _Verdict(reason, params["policy"], params.get("traverser"))
+
+    def _validator_sees_lanes(self) -> bool:
+        """The feasibility check has its own filters, and no way to ask for them."""
+        if (
+            "feasibility" not in exposed_validators(self.config)
+            or not self._has_stock_feasibility()
+        ):
+            return True
+        lane = {"type": DOMAIN, "count": 1, "with": [{"type": "core", "count": 1}]}
+        jobspec = {
+            "version": 1,
+            "resources": [{"type": "slot", "count": 1, "label": "task", "with": [lane]}],
+            "tasks": [{"command": ["true"], "slot": "task", "count": {"per_slot": 1}}],
+            "attributes": {"system": {"duration": 1}},
+        }
+        try:
+            self.broker.rpc("feasibility.check", {"jobspec": jobspec})
+        except RpcError as error:
+            return error.errno == errno.ENOSYS
+        return True
+
+    def _verdict_from_config(self) -> _Verdict:
+        """Fluxion tells only the instance owner what it holds, so a guest trusts the config."""
+        table = self.config.get(RESOURCE, {})
+        usable = filters_allow_lanes(table.get("prune-filters", "ALL:core"))
+        return _Verdict(
+            None if usable else _HIDDEN.format(RESOURCE),
+            table.get("match-policy", "first"),
+            table.get("traverser"),
+        )

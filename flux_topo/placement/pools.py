@@ -1,0 +1,95 @@
+"""Which GPUs a job may have."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import NamedTuple
+
+from flux_topo.errors import NeverFits
+from flux_topo.model.nodeclass import ClassGpu, pool_memory_gb
+from flux_topo.model.resources import Kind
+from flux_topo.placement.cluster import Cluster
+from flux_topo.placement.constraints import asked_for, matching
+from flux_topo.placement.request import Request
+
+_MEMORY = re.compile(r"(?:>=)? *([0-9]{1,6}(?:\.[0-9]+)?) *(?:g|gb|gib)?")
+
+
+class Access(NamedTuple):
+    #: The pools that the job asks for. None for any, and then also for GPUs of no known pool.
+    wanted: frozenset[str] | None
+    #: Reserved pools that it does not name, and shared ones if it could get a share unawares.
+    closed: frozenset[str]
+
+    def admits(self, gpu: ClassGpu | None) -> bool:
+        pool = gpu.pool if gpu else None
+        return pool not in self.closed and (self.wanted is None or pool in self.wanted)
+
+
+def access_of(request: Request, cluster: Cluster) -> Access:
+    pools = cluster.pools
+    shared = cluster.shared
+    constraints = json.loads(request.constraints)
+    named = asked_for(constraints) & pools.keys()
+    # On a node with two models, --requires alone would admit the node but not pick the GPU.
+    wanted = frozenset(named) if asked_for(constraints, always=True) & named else None
+    if request.gpu is not None:
+        wanted = _selected(request.gpu, cluster)
+        named |= set() if _MEMORY.fullmatch(request.gpu) else wanted
+    if request.share:
+        wanted = shared if wanted is None else shared & wanted
+        if not wanted:
+            offered = ", ".join(sorted(shared)) or "none"
+            raise NeverFits(f"no such GPU is offered as shares; the shared pools are: {offered}")
+        if request.shape and request.shape.gpus > 1:
+            raise NeverFits("a slot can have one share only, since two may be the same GPU")
+    closed = (cluster.reserved & pools.keys()) - named
+    if not request.share and (cluster.whole_nodes or request.may_get_gpus):
+        closed |= shared
+    if wanted and wanted <= closed:
+        pool = min(wanted)
+        if pool in shared and not request.share and request.may_get_gpus:
+            raise NeverFits(f"{pool} is offered only as shares; add --topo-share")
+        raise NeverFits(f"{pool} is reserved; name it with --topo-gpu={pool}")
+    return Access(wanted, closed)
+
+
+def with_other_gpus(cluster: Cluster, access: Access) -> frozenset[int]:
+    """The ranks that have a GPU which the job must not get."""
+    return frozenset(
+        rank
+        for kind, ranks in cluster.resources.kinds.items()
+        if not all(map(access.admits, gpus_of(kind)))
+        for rank in ranks
+    )
+
+
+def other_gpus_in_queues(cluster: Cluster, access: Access) -> frozenset[int]:
+    """Those that it could reach by `flux update`, which changes its queue without asking us."""
+    ranks: frozenset[int] = frozenset()
+    for queue in cluster.config.get("queues", {}).values():
+        requires = {"properties": queue.get("requires", [])}
+        closed = access.closed - (asked_for(requires) - cluster.shared)
+        others = with_other_gpus(cluster, access._replace(closed=closed))
+        ranks |= others & matching(requires, cluster.resources)
+    return ranks
+
+
+def gpus_of(kind: Kind) -> list[ClassGpu | None]:
+    """None stands for a GPU of a node without topology."""
+    known = kind.node_class.gpu_by_id if kind.node_class else {}
+    return [known.get(gpu_id) for gpu_id in kind.gpus]
+
+
+def _selected(text: str, cluster: Cluster) -> frozenset[str]:
+    there = ", ".join(cluster.pools) or "none"
+    if memory := _MEMORY.fullmatch(text):
+        pools = frozenset(p for p in cluster.pools if (pool_memory_gb(p) or 0) >= float(memory[1]))
+        if not pools:
+            raise NeverFits(f"no GPU has {memory[1]} GB of memory; the pools are: {there}")
+        return pools
+    pools = frozenset(name.strip() for name in text.split(","))
+    if unknown := pools - cluster.pools.keys():
+        raise NeverFits(f"unknown GPU pool {min(unknown)!r}; the pools are: {there}")
+    return pools

@@ -1,0 +1,95 @@
+"""The frobnicator, which rewrites each job, and the validator that hides this from others."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from flux_topo.errors import InputError, NeverFits, TopoError
+from flux_topo.flux.broker import Broker
+from flux_topo.instance.cluster_view import Observer
+from flux_topo.placement.cluster import Cluster
+from flux_topo.placement.jobspec import apply_plan, forget_plan, restore_request
+from flux_topo.placement.options import refuse_misplaced
+from flux_topo.placement.planner import Plan, plan
+from flux_topo.placement.request import Request, results_of
+from flux_topo.settings import STRICT_POLICIES
+
+
+class Frobnicator:
+    """Has the methods of flux.job.frobnicator.FrobnicatorPlugin."""
+
+    def __init__(self, parser: object) -> None:
+        self._observer = Observer(Broker)
+        self._cluster: Cluster | None = None
+        self._plans: dict[Request, Plan] = {}
+
+    def configure(self, args: object, config: Mapping[str, Any]) -> None:
+        self._observer.config = config
+
+    def frob(self, jobspec: Any, userid: int, urgency: int, flags: int) -> None:
+        """An exception refuses the job, with its text."""
+        forget_plan(jobspec.jobspec)
+        request = Request.from_jobspec(jobspec.jobspec)
+        refuse_misplaced(jobspec.jobspec["attributes"].get("system", {}))
+        try:
+            chosen = self._plan(request)
+        except NeverFits:
+            raise
+        except Exception as error:
+            reason = str(error) if isinstance(error, TopoError) else repr(error)
+            if self._promises_anything(request):
+                raise TopoError(f"flux-topo cannot place this job: {reason}") from None
+            self._observer.complain(f"left a job as it was: {reason}")
+            return
+        apply_plan(jobspec.jobspec, request, chosen)
+
+    def _plan(self, request: Request) -> Plan:
+        patient = request.shape is None or request.shape.gpus > 0 or request.together
+        cluster = self._observer.cluster(patient=patient)
+        if cluster is not self._cluster or len(self._plans) > 10_000:
+            self._cluster, self._plans = cluster, {}
+        if request not in self._plans:
+            self._plans[request] = plan(request, cluster)
+        return self._plans[request]
+
+    def _promises_anything(self, request: Request) -> bool:
+        """Whether leaving the job alone could break a guarantee, to its user or to the site."""
+        settings = self._observer.settings
+        default = settings.policy_for(request.queue, self._observer.inherited_policy)
+        has_gpus = request.shape is None or request.shape.gpus > 0
+        return (
+            (has_gpus and (request.policy or default) in STRICT_POLICIES)
+            or request.insists
+            or any(pool.reserved for pool in settings.pools.values())
+            or (request.may_get_gpus and bool(settings.shares))
+        )
+
+
+class Validator:
+    """Shows the site's validators each job as it was asked for. They would add up its alternatives.
+
+    Flux runs all validators at once, so this works on the object that it hands to every one.
+    """
+
+    def __init__(self, parser: object) -> None:
+        from flux.job.validator import validator
+
+        class AsRequested(validator.ValidatorJobInfo):  # type: ignore[misc]
+            def __init__(self, jobinfo: dict[str, Any]) -> None:
+                with contextlib.suppress(InputError, KeyError, TypeError, AttributeError):
+                    if "placement" in results_of(jobinfo["jobspec"]):
+                        jobspec = copy.deepcopy(jobinfo["jobspec"])
+                        restore_request(jobspec)
+                        jobinfo = {**jobinfo, "jobspec": jobspec}
+                super().__init__(jobinfo)
+
+        validator.ValidatorJobInfo = AsRequested
+
+    def configure(self, args: object) -> None:
+        pass
+
+    def validate(self, job: object) -> None:
+        pass

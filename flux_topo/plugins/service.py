@@ -1,0 +1,114 @@
+"""The broker module that takes the place of Fluxion's feasibility module.
+
+Fluxion's own cannot read alternatives, so it would refuse `flux update queue=` for most jobs. It
+also holds a second copy of the graph. Ours lets guests change their jobs' policies as well.
+"""
+
+from __future__ import annotations
+
+import errno
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from flux_topo.graph.fluxion import RESOURCE
+from flux_topo.errors import TopoError
+from flux_topo.flux.broker import Broker
+from flux_topo.instance.replan import change_policy
+from flux_topo.instance.cluster_view import Observer
+from flux_topo.placement.cluster import Cluster
+from flux_topo.placement.constraints import matching
+from flux_topo.placement.ladders import Ladders
+from flux_topo.placement.planner import by_kind
+from flux_topo.placement.request import forms_of, shape_of
+
+CHANGE_POLICY = "topo.policy"
+
+_REQUEST, _OWNER, _USER = 1, 1, 2  # FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER and FLUX_ROLE_USER
+
+
+def mod_main(handle: Any, *arguments: str) -> None:
+    """Flux calls this. The arguments are those of Fluxion's module."""
+    service = _Service(handle)
+    watchers = []
+    for topic, handler, roles in (
+        ("feasibility.check", service.check, _OWNER),
+        (CHANGE_POLICY, service.change_policy, _OWNER | _USER),
+    ):
+        handle.service_register(topic.partition(".")[0]).get()
+        watchers.append(handle.msg_watcher_create(handler, _REQUEST, topic, rolemask=roles))
+        watchers[-1].start()
+    handle.reactor_run()
+
+
+class _Service:
+    def __init__(self, handle: Any) -> None:
+        uri = handle.attr_get("local-uri")
+        self._observer = Observer(lambda: Broker(uri=uri), follow_config=True)
+        self._cluster: Cluster | None = None
+        self._fitting: set[str] = set()
+
+    def check(self, handle: Any, _: object, message: Any, __: object) -> None:
+        """Only Fluxion says no. It is not asked when the planner finds room, as it may be busy."""
+        try:
+            jobspec = message.payload["jobspec"]
+        except (KeyError, TypeError, ValueError):
+            handle.respond_error(message, errno.EPROTO, "the request has no jobspec")
+            return
+        try:
+            fits = self._surely_fits(jobspec)
+        except Exception:  # Whatever we cannot read, Fluxion may.
+            fits = False
+        if fits:
+            handle.respond(message)
+            return
+
+        def relay(future: Any) -> None:
+            try:
+                future.get()
+            except OSError as error:
+                reason = "Unsatisfiable request" if error.errno == errno.ENODEV else error.strerror
+                handle.respond_error(message, error.errno or errno.EINVAL, str(reason))
+            else:
+                handle.respond(message)
+
+        request = {"cmd": "satisfiability", "jobid": -1, "jobspec": json.dumps(jobspec)}
+        handle.rpc(f"{RESOURCE}.match", request).then(relay)
+
+    def change_policy(self, handle: Any, _: object, message: Any, __: object) -> None:
+        try:
+            job, policy = message.payload["id"], message.payload["policy"]
+            cluster = self._observer.cluster(patient=True)
+            broker = self._observer.broker
+            owner = broker.rpc("job-list.list-id", {"id": job, "attrs": ["userid"]})["job"][
+                "userid"
+            ]
+            if message.rolemask & _OWNER or message.userid == owner:
+                change_policy(broker, job, policy, cluster)
+                handle.respond(message)
+            else:
+                handle.respond_error(message, errno.EPERM, "you may change only your own jobs")
+        except Exception as error:  # The module must outlive any request.
+            reason = str(error) if isinstance(error, TopoError) else "the request is malformed"
+            handle.respond_error(message, errno.EINVAL, reason)
+
+    def _surely_fits(self, jobspec: Mapping[str, Any]) -> bool:
+        cluster = self._observer.cluster(patient=False)
+        if cluster is not self._cluster or len(self._fitting) > 10_000:
+            self._cluster, self._fitting = cluster, set()
+        system = jobspec["attributes"]["system"]
+        expiration = cluster.resources.extra.get("expiration")
+        if expiration and system["duration"] > expiration - time.time():
+            return False
+        constraints = system.get("constraints") or {}
+        key = json.dumps([jobspec["resources"], constraints])
+        if key not in self._fitting:
+            forms, resources = forms_of(jobspec)
+            ranks = matching(constraints, cluster.resources) - cluster.excluded - cluster.down
+            shape = shape_of(resources)
+            if shape and any(
+                map(Ladders(cluster, by_kind(ranks, cluster), shape).fits, forms[::-1])
+            ):
+                self._fitting.add(key)
+        return key in self._fitting

@@ -1,1 +1,0 @@
-"""Turn an ordinary request into one that names a lane."""

@@ -1,0 +1,1 @@
+"""Ask the nodes of a running instance about their own hardware."""
