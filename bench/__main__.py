@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from bench.plot import plot
-from bench.report import Row, table
+from bench.report import table
 
 NAMES = (
     "encode",

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from flux_topo.discover import discover_live, read_node
-from flux_topo.graph.from_records import new_cluster
-from flux_topo.graph.lanes import layout_of
-from flux_topo.graph.output import write_resources
-from flux_topo.graph.node_stream import roster_of
 from flux_topo.errors import InputError
 from flux_topo.files import StrPath
+from flux_topo.graph.from_records import new_cluster
+from flux_topo.graph.lanes import layout_of
+from flux_topo.graph.node_stream import roster_of
+from flux_topo.graph.output import write_resources
 from flux_topo.model import hostlist
 from flux_topo.model.node import NodeRecord
 from flux_topo.settings import Settings, load_settings

@@ -33,27 +33,27 @@ end
 
 topo.guarded(function()
     if shell.options["gpu-affinity"] == "per-task" then
-        import("layout").choose_cores()
+        import("bind/options").choose_cores()
     end
 end)()
 
 topo.guarded(function()
     if os.getenv("FLUX_TOPO_SANDBOX") then
-        import("affinity").simulate()
+        import("bind/cpu_affinity").simulate()
     end
 end)()
 
 local check = topo.guarded(function()
-    local job, mode = import("job").current(), shell.options["gpu-affinity"]
+    local job, mode = import("job/shell").current(), shell.options["gpu-affinity"]
     if not job.label then
-        import("stock").leave_to_flux(job, "R has no topology for this node")
+        import("bind/stock").leave_to_flux(job, "R has no topology for this node")
     elseif #job.gpus == 0 and not shell.options.topo and (mode == nil or mode == "per-task") then
-        local environment = import("environment")
-        environment.apply(shell, import("masks").none(job.label))
+        local environment = import("bind/environment")
+        environment.apply(shell, import("bind/masks").none(job.label))
         environment.apply(shell, environment.FACTS, {[environment.GRANT] = "none"})
         job.verdict = "no-gpu"
     else
-        import("admission")(job)
+        import("check/admit")(job)
     end
 end)
 
@@ -63,8 +63,8 @@ plugin.register {
         {topic = "shell.init", fn = check},
         -- By now the tasks run, so the record does not hold them up.
         {topic = "shell.start", fn = topo.guarded(function()
-            import("eventlog").send(import("job").current(), topo.fault)
+            import("check/eventlog").send(import("job/shell").current(), topo.fault)
         end)},
-        {topic = "shell.exit", fn = topo.guarded(function() import("eventlog").wait() end)},
+        {topic = "shell.exit", fn = topo.guarded(function() import("check/eventlog").wait() end)},
     },
 }

@@ -7,9 +7,9 @@ import click
 from flux_topo.cli.paths import path_argument
 from flux_topo.cli.progress import counter
 from flux_topo.flux.broker import Broker
-from flux_topo.survey.collect import collect
-from flux_topo.survey.ask import TIMEOUT, grouped
 from flux_topo.model import hostlist
+from flux_topo.survey.ask import TIMEOUT, grouped
+from flux_topo.survey.collect import collect
 
 
 @click.command()

@@ -10,10 +10,10 @@ import click
 from flux_topo.cli.paths import path_argument
 from flux_topo.deploy.reload_risks import Risk, Risks
 from flux_topo.deploy.reload_target import Current, Selection, with_topology
-from flux_topo.graph.diff import Change, Description, differences, read_description
 from flux_topo.errors import TopoError
 from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker
+from flux_topo.graph.diff import Change, Description, differences, read_description
 from flux_topo.model import hostlist
 from flux_topo.settings import Settings, load_settings
 

@@ -7,12 +7,12 @@ import click
 from flux_topo.cli.paths import path_option
 from flux_topo.cli.progress import counter
 from flux_topo.discover import discover_live, read_node
-from flux_topo.graph.from_records import amended, new_cluster, read_to_amend
 from flux_topo.discover.inventory import read_inventory
-from flux_topo.graph.output import write_resources
-from flux_topo.graph.node_stream import roster_alike, roster_of
 from flux_topo.errors import InputError
 from flux_topo.files import display_name
+from flux_topo.graph.from_records import amended, new_cluster, read_to_amend
+from flux_topo.graph.node_stream import roster_alike, roster_of
+from flux_topo.graph.output import write_resources
 from flux_topo.model import hostlist
 from flux_topo.model.hostlist import Hostlist
 from flux_topo.model.label import LANE_SETS

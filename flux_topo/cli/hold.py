@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import click
 
-from flux_topo.instance.holds import hold, named_ranks, stranded_ranks
-from flux_topo.explain.snapshot import live_snapshot
+from flux_topo.errors import FluxError
+from flux_topo.explain.snapshot import NO_REWRITE, live_snapshot
+from flux_topo.explain.status import node_statuses
 from flux_topo.flux.broker import Broker
+from flux_topo.instance.holds import hold, named_ranks
 from flux_topo.settings import load_settings
 
 
@@ -29,8 +31,13 @@ def command(hosts: tuple[str, ...], stranded: bool) -> None:
     broker = Broker()
     snapshot = live_snapshot(broker, load_settings())
     cluster = snapshot.cluster
-    ranks = stranded_ranks(snapshot) if stranded else named_ranks(hosts, cluster.resources)
-    hold(broker, snapshot, ranks)
+    if stranded:
+        ranks = frozenset(n.rank for n in node_statuses(snapshot.nodes, snapshot) if n.stranded)
+    else:
+        ranks = named_ranks(hosts, cluster.resources)
+    if not snapshot.rewriting:
+        raise FluxError(f"a hold would do nothing: {NO_REWRITE}")
+    hold(broker, ranks)
     if not ranks:
         click.echo("No node has stranded GPUs.")
         return

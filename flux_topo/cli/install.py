@@ -10,8 +10,8 @@ import click
 
 from flux_topo.cli.manual import shared_files
 from flux_topo.cli.paths import NonEmptyPath
-from flux_topo.deploy.install import Installation, Step, private_folder
 from flux_topo.deploy.flux_dirs import Places
+from flux_topo.deploy.install import Installation, Step, private_folder
 
 
 def location_options(function: Callable[..., None]) -> Callable[..., None]:

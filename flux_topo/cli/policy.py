@@ -11,9 +11,9 @@ from flux_topo.explain.snapshot import NO_REWRITE
 from flux_topo.explain.why import job_listing, parse_jobid
 from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.flux.config import has_rewrite
-from flux_topo.instance.replan import change_policy
-from flux_topo.plugins.service import CHANGE_POLICY
+from flux_topo.flux.jobs import request_policy
 from flux_topo.instance.cluster_view import read_cluster
+from flux_topo.instance.replan import change_policy
 from flux_topo.settings import POLICIES, load_settings
 
 
@@ -31,10 +31,10 @@ def command(jobid: str, policy: str) -> None:
     """
     broker, job = Broker(), parse_jobid(jobid)
     job_listing(broker, job)
-    if not has_rewrite(broker.rpc("config.get")):
+    if not has_rewrite(broker.config()):
         raise FluxError(f"a policy would do nothing: {NO_REWRITE}")
     try:
-        broker.rpc(CHANGE_POLICY, {"id": job, "policy": policy}, rank=0)
+        request_policy(broker, job, policy)
     except RpcError as error:
         if error.errno != errno.ENOSYS:
             raise InputError(error.reason) from None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import click
 
-from flux_topo.instance.holds import emptied_ranks, named_ranks, release
 from flux_topo.explain.snapshot import live_snapshot
 from flux_topo.flux.broker import Broker
+from flux_topo.instance.holds import named_ranks, release
 from flux_topo.settings import load_settings
 
 
@@ -29,8 +29,10 @@ def command(hosts: tuple[str, ...], emptied: bool, everything: bool) -> None:
     broker = Broker()
     snapshot = live_snapshot(broker, load_settings())
     resources, ranks = snapshot.cluster.resources, snapshot.cluster.held
-    if not everything:
-        ranks &= emptied_ranks(snapshot) if emptied else named_ranks(hosts, resources)
+    if emptied:
+        ranks &= {rank for rank, node in snapshot.nodes.items() if node.idle}
+    elif hosts:
+        ranks &= named_ranks(hosts, resources)
     release(broker, ranks)
     # A reload may have taken a held rank out of R.
     names = resources.hostlist(ranks.intersection(resources.hosts))

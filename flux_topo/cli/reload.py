@@ -10,13 +10,13 @@ from flux_topo.cli.progress import counter
 from flux_topo.deploy.reload import Endangered, reload
 from flux_topo.deploy.reload_risks import Risk
 from flux_topo.deploy.reload_target import Current, Selection, with_topology, without_graph
+from flux_topo.flux.broker import Broker
 from flux_topo.graph.diff import Description, differences, read_description
 from flux_topo.graph.lanes import layout_of
-from flux_topo.flux.broker import Broker
-from flux_topo.survey.ask import grouped
 from flux_topo.model import hostlist
 from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import load_settings
+from flux_topo.survey.ask import grouped
 
 
 @click.command()

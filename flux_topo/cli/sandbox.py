@@ -7,9 +7,9 @@ import click
 from flux_topo.cli.paths import path_option
 from flux_topo.deploy.sandbox import run_sandbox
 from flux_topo.discover import discover_xml_text, read_node
-from flux_topo.graph.from_records import new_cluster
 from flux_topo.discover.inventory import read_inventory
 from flux_topo.files import display_name, read_text
+from flux_topo.graph.from_records import new_cluster
 from flux_topo.model.hostlist import MAX_HOSTS
 from flux_topo.model.loading import read_resources
 from flux_topo.model.nodeclass import LEVELS

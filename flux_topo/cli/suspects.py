@@ -9,9 +9,9 @@ from dataclasses import asdict
 import click
 
 from flux_topo.cli.paths import path_argument
+from flux_topo.flux.broker import Broker
 from flux_topo.health.history import instance_history, read_history
 from flux_topo.health.suspects import HostScore, rank_hosts
-from flux_topo.flux.broker import Broker
 from flux_topo.model import hostlist
 from flux_topo.text import aligned, printable
 

@@ -8,18 +8,23 @@ from functools import cached_property
 
 from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict
 from flux_topo.deploy.doctor_host import Finding
-from flux_topo.graph.fluxion import FEASIBILITY, RESOURCE, filters_allow_lanes
-from flux_topo.graph.lanes import layout_of
 from flux_topo.errors import FluxError, InputError, TopoError
-from flux_topo.flux import jobid
-from flux_topo.flux import scheduler
+from flux_topo.flux import jobid, scheduler
 from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.flux.config import frobnicators, is_rewrite
-from flux_topo.survey.ask import Progress, grouped, lacking, survey
+from flux_topo.flux.fluxion import (
+    FEASIBILITY,
+    RESOURCE,
+    filters_allow_lanes,
+    holds_layout,
+    match_params,
+)
 from flux_topo.flux.versions import has_alternatives
-from flux_topo.instance.cluster_view import holds_layout, read_cluster
+from flux_topo.graph.lanes import layout_of
+from flux_topo.instance.cluster_view import read_cluster
 from flux_topo.placement.cluster import Cluster
 from flux_topo.settings import Settings
+from flux_topo.survey.ask import Progress, grouped, lacking, survey
 from flux_topo.verify import check_node
 
 _RELOAD = "flux topo reload"
@@ -53,7 +58,7 @@ class _Checkup:
     def __init__(self, broker: Broker, progress: Progress | None) -> None:
         self._broker, self._progress = broker, progress
         self._resources = broker.resources()
-        self._config = broker.rpc("config.get")
+        self._config = broker.config()
 
     def checks(self) -> Iterator[tuple[str, Callable[[], tuple[str, ...]]]]:
         yield "topology in R", self._labels
@@ -71,7 +76,7 @@ class _Checkup:
     @cached_property
     def _fluxion(self) -> bool:
         try:
-            self._broker.rpc(f"{RESOURCE}.stats-get", rank=0)
+            match_params(self._broker)
         except RpcError as error:
             return error.errno != errno.ENOSYS
         return True
@@ -112,7 +117,7 @@ class _Checkup:
         return "ok", f"Fluxion holds it, with {' '.join(layout.types)}"
 
     def _filters(self) -> tuple[str, ...]:
-        params = self._broker.rpc(f"{RESOURCE}.params", rank=0)["params"]
+        params = match_params(self._broker)
         filters = params["prune-filters"]
         if self._has_lanes:
             if not filters_allow_lanes(filters):
@@ -173,7 +178,7 @@ class _Checkup:
         try:
             self._broker.require_owner("check other nodes")
         except FluxError:  # A guest can run nothing on other ranks.
-            rank = int(self._broker.attribute("rank") or 0)
+            rank = self._broker.rank()
             if rank not in resources.labels:
                 return "skip", "only the instance owner may check other nodes"
             kind = resources.kind_of(rank)

@@ -166,7 +166,7 @@ def private_folder() -> Path | None:
 
 def _in_use(rewrite: Path) -> bool:
     try:
-        return str(rewrite) in frobnicators(Broker().rpc("config.get"))
+        return str(rewrite) in frobnicators(Broker().config())
     except FluxError:  # No instance runs here.
         return False
 

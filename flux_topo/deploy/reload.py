@@ -19,12 +19,13 @@ from flux_topo.errors import TopoError
 from flux_topo.flux import scheduler
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.config import frobnicators, topo_config, without_rewrite
+from flux_topo.flux.fluxion import QMANAGER
 from flux_topo.flux.shared_state import LONGEST_PAUSE, pause_rewrite
-from flux_topo.instance.replan import flatten_running_jobs, replan_waiting_jobs
-from flux_topo.survey.ask import lacking
 from flux_topo.instance.cluster_view import read_cluster, settings_in_force
+from flux_topo.instance.replan import flatten_running_jobs, replan_waiting_jobs
 from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import Settings
+from flux_topo.survey.ask import lacking
 
 _POLL = 0.5
 
@@ -58,14 +59,14 @@ def reload(
     With `wait`, which hears of the jobs that remain, turn the rewrite off until there are none.
     """
     broker = current.broker
-    if broker.attribute("rank") != "0":
+    if broker.rank():
         raise TopoError("this runs on rank 0: flux exec -r 0 flux topo reload")
     config = _next_config(current, resources)
     if not resources.labels and resources == current.resources:
         # At most the rewrite is ours. R may be one that we cannot replace, and stock Fluxion can
         # leak when it reloads.
         if not dry_run and config != current.config:
-            broker.rpc("config.load", config, rank=0)
+            broker.load_config(config)
         return Outcome([], [])
     store = Store(current, resources)
     settings = settings_in_force(broker)
@@ -114,7 +115,7 @@ def _next_config(current: Current, resources: ResourceSet) -> dict[str, Any]:
 def _require_unchanged(current: Current) -> None:
     """We load copies of both, which would undo a new config or time limit, or another reload."""
     broker = current.broker
-    if broker.resources() != current.resources or broker.rpc("config.get") != current.config:
+    if broker.resources() != current.resources or broker.config() != current.config:
         raise TopoError("R or the config has changed since this reload began: run it again")
 
 
@@ -129,7 +130,7 @@ def _swap(
     broker = current.broker
     modules = scheduler.scheduler_modules(broker, config)
     with _uninterrupted(), contextlib.ExitStack() as after:
-        if scheduler.QMANAGER in (module.name for module in modules):
+        if QMANAGER in (module.name for module in modules):
             after.callback(scheduler.release_leaks, broker)
         after.callback(scheduler.load, broker, modules)
         scheduler.unload(broker, modules)
@@ -138,12 +139,12 @@ def _swap(
 
         def undo() -> None:
             scheduler.unload(broker, modules)
-            broker.rpc("config.load", current.config, rank=0)
+            broker.load_config(current.config)
 
         # Jobs change only once Fluxion has accepted the graph, and before it hears of any job.
         with store.replaced(undo):
-            broker.rpc("config.load", config, rank=0)
-            scheduler.load(broker, [m for m in modules if m.name != scheduler.QMANAGER])
+            broker.load_config(config)
+            scheduler.load(broker, [m for m in modules if m.name != QMANAGER])
             if store.changes_graph:
                 flatten_running_jobs(broker)
         replan_waiting_jobs(broker, read_cluster(broker, settings, ignore_pause=True))
@@ -152,7 +153,7 @@ def _swap(
 
 @contextlib.contextmanager
 def _alone(broker: Broker) -> Iterator[None]:
-    descriptor = os.open(broker.attribute("rundir") or "", os.O_RDONLY)
+    descriptor = os.open(broker.rundir(), os.O_RDONLY)
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -7,15 +7,13 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from flux_topo.graph.fluxion import CLUSTER
-from flux_topo.graph.lanes import is_lane
-from flux_topo.graph.writer import stem_and_number
 from flux_topo.errors import TopoError
 from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker, RpcError
-from flux_topo.survey.node_classes import learn
-from flux_topo.flux.scheduler import RUN, active_jobs
-from flux_topo.survey.ask import DOWN
+from flux_topo.flux.jobs import RUN, active_jobs
+from flux_topo.flux.resources import allocated
+from flux_topo.graph.lanes import CLUSTER, is_lane
+from flux_topo.graph.writer import stem_and_number
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.resources import Host, Kind, ResourceSet
@@ -23,6 +21,8 @@ from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.planner import plan
 from flux_topo.placement.request import Request, results_of
 from flux_topo.settings import Settings
+from flux_topo.survey.ask import DOWN
+from flux_topo.survey.node_classes import learn
 
 
 class Risk(NamedTuple):
@@ -42,7 +42,7 @@ class Risks:
         self, broker: Broker, old: ResourceSet, new: ResourceSet, settings: Settings
     ) -> None:
         self._broker, self._old, self._new = broker, old, new
-        self._next = Cluster(new, settings, broker.rpc("config.get"))
+        self._next = Cluster(new, settings, broker.config())
         self._reasons: dict[tuple[int, bool], str | None] = {}
         self._stock_orders: dict[int, Ids | None] = {}
         self._silent: dict[int, str] = {}
@@ -153,8 +153,8 @@ class Risks:
     def _stock_order(self, rank: int) -> Ids | None:
         """The stock shell's ids are a runtime's indices, which only the node can tell."""
         if rank not in self._stock_orders:
-            allocated = self._broker.rpc("job-manager.resource-status", rank=0)["allocated"]
-            busy = ResourceSet.from_json(allocated).hosts if allocated else {}
+            in_use = allocated(self._broker)
+            busy = ResourceSet.from_json(in_use).hosts if in_use else {}
             turning = self._old.labels.keys() ^ self._new.labels.keys()
             ranks = {rank} | {r for r in turning if r in busy and busy[r].gpus}
             ranks -= self._stock_orders.keys()

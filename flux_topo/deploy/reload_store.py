@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
 from flux_topo.deploy.reload_target import Current
+from flux_topo.errors import FluxError, TopoError
+from flux_topo.files import atomic_output
+from flux_topo.flux import scheduler
+from flux_topo.flux.resources import load_r, whole_r
 from flux_topo.graph.lanes import layout_of
 from flux_topo.graph.node_stream import roster_of
 from flux_topo.graph.writer import write_graph
-from flux_topo.errors import FluxError, TopoError
-from flux_topo.files import atomic_output
 from flux_topo.instance import write_r
-from flux_topo.flux import scheduler
 from flux_topo.model.resources import ResourceSet
 
 _Writer = Callable[[IO[str]], object]
@@ -35,7 +36,7 @@ class Store:
             )
         keys = [key for key in ("path", "scheduling") if key in table]
         # Flux opens a relative path from the broker's directory.
-        folder = f"/proc/{current.broker.attribute('broker.pid', rank=0)}/cwd"
+        folder = f"/proc/{current.broker.pid(rank=0)}/cwd"
         #: The configured files, by key. Without any, R is only in the instance.
         self.files = {key: os.path.realpath(os.path.join(folder, table[key])) for key in keys}
         for path in self.files.values():
@@ -45,7 +46,7 @@ class Store:
         is_ours = self.files and current.fluxion and layout_of(current.resources).types
         self._old: Mapping[str, Any] = {}
         if not is_ours:
-            self._old = current.broker.rpc("resource.get", rank=0, timeout=write_r.TIMEOUT)["R"]
+            self._old = whole_r(current.broker)
 
     @property
     def changes_graph(self) -> bool:
@@ -86,8 +87,7 @@ class Store:
     def _put(self, writers: Mapping[str, _Writer]) -> None:
         broker = self._current.broker
         if not self.files:
-            brokers = int(broker.attribute("size") or 0)
-            write_r.load_r(broker, writers["path"], force=max(self._resources.hosts) >= brokers)
+            load_r(broker, writers["path"], force=max(self._resources.hosts) >= broker.size())
             return
         with contextlib.ExitStack() as stack:
             for key, path in self.files.items():

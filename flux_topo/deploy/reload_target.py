@@ -6,21 +6,21 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from flux_topo.graph.diff import Description
-from flux_topo.graph.fluxion import RESOURCE
-from flux_topo.graph.labelling import gains_from_graph, whole_host, with_classes, without_topology
 from flux_topo.errors import InputError
+from flux_topo.flux.broker import Broker
+from flux_topo.flux.fluxion import RESOURCE
+from flux_topo.flux.scheduler import loaded_modules
+from flux_topo.graph.diff import Description
+from flux_topo.graph.labelling import gains_from_graph, whole_host, with_classes, without_topology
 from flux_topo.instance import write_r
 from flux_topo.instance.allocation import Grant, classes_of, grant_of, inherit, is_made_from
-from flux_topo.flux.broker import Broker
-from flux_topo.survey.node_classes import learn
-from flux_topo.flux.scheduler import loaded_modules
-from flux_topo.survey.ask import Progress, grouped, ranks_of
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import Label
 from flux_topo.model.nodeclass import NodeClass
 from flux_topo.model.resources import Host, Kind, ResourceSet
 from flux_topo.settings import Settings
+from flux_topo.survey.ask import Progress, grouped, ranks_of
+from flux_topo.survey.node_classes import learn
 
 #: A rank's next class, or None to make it flat, and what it then offers.
 _Next = tuple["NodeClass | None", Host]
@@ -40,7 +40,7 @@ class Current:
 
     @classmethod
     def read(cls, broker: Broker) -> Current:
-        config, grant = broker.rpc("config.get", rank=0), grant_of(broker)
+        config, grant = broker.config(rank=0), grant_of(broker)
         table = config.get("resource", {})
         if grant and is_made_from(broker, grant):
             origin = "allocation"

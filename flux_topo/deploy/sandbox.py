@@ -16,11 +16,11 @@ from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover.here import host_name
 from flux_topo.discover.hwloc_xml import normalize
-from flux_topo.graph.output import write_resources
-from flux_topo.graph.node_stream import roster_of
 from flux_topo.errors import FluxError
 from flux_topo.flux.broker import run_flux
 from flux_topo.flux.config import topo_config
+from flux_topo.graph.node_stream import roster_of
+from flux_topo.graph.output import write_resources
 from flux_topo.model import hostlist
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.resources import ResourceSet

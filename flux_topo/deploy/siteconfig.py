@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from flux_topo.deploy.stubs import NOTICE
-from flux_topo.graph.fluxion import lane_config
 from flux_topo.errors import InputError
 from flux_topo.files import read_text
 from flux_topo.flux.config import merged_config
+from flux_topo.flux.fluxion import lane_config
 from flux_topo.model import hostlist
 from flux_topo.model.loading import read_resources
 from flux_topo.settings import parse_toml

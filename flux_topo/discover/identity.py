@@ -1,4 +1,4 @@
-"""A node's stable id. etc/shell/topo/nodeid.lua computes the same, step for step.
+"""A node's stable id. etc/shell/topo/check/node_id.lua computes the same, step for step.
 
 It rests on a network card's own address, because the firmware's serial numbers are for root only,
 and /etc/machine-id is the same on clones of an image and new at each boot of a diskless node.

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from flux_topo.explain.job_alignment import Landing
-from flux_topo.model import hostlist
+from flux_topo.model.hostlist import brief
 from flux_topo.text import printable
 
 VERSION = 1
@@ -95,12 +95,3 @@ def answer_text(answer: Answer, *, offline: bool = False) -> str:
             for other in answer.alternatives
         ]
     return "\n".join(map(printable, lines))
-
-
-def brief(hosts: str, width: int = 48) -> str:
-    """A hostlist, cut short when it is too long to read."""
-    head = hosts[: width - len(" and 999 more")].rpartition(",")[0] or hosts.partition(",")[0]
-    if len(hosts) <= width or head == hosts:
-        return hosts
-    head += "]" * (head.count("[") - head.count("]"))
-    return f"{head} and {len(hostlist.parse(hosts)) - len(hostlist.parse(head))} more"

@@ -118,7 +118,7 @@ def _parts(kind: Kind) -> Iterator[Part]:
 
 
 def _alignment(kind: Kind, shape: Shape | None) -> str:
-    """etc/shell/topo/alignment.lua has the same rule, and a test holds the two together."""
+    """etc/shell/topo/check/alignment.lua has the same rule, and a test holds the two together."""
     node = kind.node_class
     if not kind.gpus:
         return "no-gpus"

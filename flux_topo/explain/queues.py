@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from flux_topo.explain.answer import Cause, brief
+from flux_topo.explain.answer import Cause
 from flux_topo.explain.demand import Demand
 from flux_topo.explain.options import seconds_of
 from flux_topo.explain.snapshot import Snapshot
-from flux_topo.flux import jobid
+from flux_topo.flux import fluxion, jobid, jobs, scheduler
 from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.model import idset
+from flux_topo.model.hostlist import brief
 from flux_topo.placement.cluster import size_limits
 from flux_topo.placement.request import Shape
 from flux_topo.text import counted
-
-#: The bits of a job's state (RFC 21).
-DEPEND, PRIORITY, SCHED = 2, 4, 8
 
 _DEFAULT_URGENCY = 16
 
@@ -30,7 +28,7 @@ class Ahead(NamedTuple):
 
 
 def closed_queue(broker: Broker, queue: str | None, *, submitting: bool) -> list[Cause]:
-    status = broker.rpc("job-manager.queue-status", {"name": queue} if queue else {})
+    status = jobs.queue_status(broker, queue)
     subject = f"The queue {queue}" if queue else "The queue"
     causes = []
     if submitting and not status["enable"]:
@@ -48,18 +46,16 @@ def closed_queue(broker: Broker, queue: str | None, *, submitting: bool) -> list
 
 def jobs_ahead(broker: Broker, queue: str | None, job: int | None = None) -> Ahead | None:
     """The waiting jobs that come before `job`, or before a new one of the default urgency."""
-    request = {"max_entries": 0, "attrs": ["urgency"], "constraint": {"states": [SCHED]}}
-    urgency = {j["id"]: j["urgency"] for j in broker.rpc("job-list.list", request)["jobs"]}
-    if stats := _optional(broker, "sched-fluxion-qmanager.stats-get"):
+    urgency = {j["id"]: j["urgency"] for j in jobs.listings(broker, jobs.SCHED, ["urgency"])}
+    if queues := _optional(fluxion.queue_stats, broker):
         # Fluxion's own order, which also counts the jobs that private mode hides.
-        own = stats["queues"].get(queue) or stats["queues"].get("default", {})
+        own = queues.get(queue) or queues.get("default", {})
         waiting = own.get("pending_queues", {})
         names = waiting.get("pending", []) + waiting.get("pending_provisional", [])
         order, blocking = list(map(jobid.decode, names)), own.get("policy") == "fcfs"
     else:
         order = [other for other in urgency if urgency[other]]
-        modules = broker.rpc("module.list", rank=0)["mods"]
-        blocking = any(module["name"] == "sched-simple" for module in modules)
+        blocking = scheduler.SIMPLE in scheduler.loaded_modules(broker)
     if job is None:
         order = [i for i in order if urgency.get(i, _DEFAULT_URGENCY) >= _DEFAULT_URGENCY]
     else:
@@ -73,8 +69,7 @@ def jobs_ahead(broker: Broker, queue: str | None, job: int | None = None) -> Ahe
 
 
 def housekeeping(broker: Broker, demand: Demand, snapshot: Snapshot) -> list[Cause]:
-    stats = _optional(broker, "job-manager.stats-get")
-    running = stats["housekeeping"]["running"].values() if stats else ()
+    running = (_optional(jobs.housekeeping, broker) or {}).values()
     ranks = demand.ranks.intersection(r for run in running for r in idset.parse(run["allocated"]))
     if not ranks:
         return []
@@ -111,10 +106,10 @@ def over_time(duration: float, queue: str | None, snapshot: Snapshot) -> Cause |
     return None
 
 
-def _optional(broker: Broker, topic: str) -> Any:
+def _optional(ask: Callable[[Broker], Any], broker: Broker) -> Any:
     """None when the service is not loaded, or private mode keeps it from us."""
     try:
-        return broker.rpc(topic, rank=0)
+        return ask(broker)
     except RpcError as error:
         if error.errno in (errno.ENOSYS, errno.EPERM):
             return None

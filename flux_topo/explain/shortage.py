@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from flux_topo.graph.lanes import SUBSET, has_own_nic
 from flux_topo.errors import NeverFits
-from flux_topo.explain.answer import Alternative, Cause, brief
+from flux_topo.explain.answer import Alternative, Cause
 from flux_topo.explain.demand import Demand, planned_or_none
 from flux_topo.explain.options import options_of
 from flux_topo.explain.room import fits, room_for, slots_by_rank
 from flux_topo.explain.snapshot import Snapshot
+from flux_topo.graph.lanes import SUBSET, has_own_nic
+from flux_topo.model.hostlist import brief
 from flux_topo.model.resources import Kind
 from flux_topo.placement.constraints import matching
 from flux_topo.placement.planner import largest_fit

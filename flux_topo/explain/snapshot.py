@@ -10,6 +10,7 @@ from typing import NamedTuple
 from flux_topo.files import StrPath, display_name
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.config import has_rewrite
+from flux_topo.flux.resources import usage
 from flux_topo.instance.cluster_view import read_cluster
 from flux_topo.model import idset
 from flux_topo.model.loading import read_resources
@@ -76,7 +77,7 @@ def live_snapshot(broker: Broker, settings: Settings) -> Snapshot:
     cluster = read_cluster(broker, settings)
     check_labels(cluster.resources, "the instance's R")
     # The job manager's account, which includes housekeeping and never waits for a match.
-    status = broker.rpc("resource.sched-status", rank=0)
+    status = usage(broker)
     known, down, used = (
         ResourceSet.from_json(status[key], "the scheduler's status").hosts
         for key in ("all", "down", "allocated")
@@ -89,7 +90,7 @@ def live_snapshot(broker: Broker, settings: Settings) -> Snapshot:
             nodes[rank] = Usage(kind, *held)
     reasons = dict.fromkeys(down.keys() | (nodes.keys() - known.keys()), "offline")
     if reasons:
-        for targets, drain in broker.rpc("resource.status", rank=0)["drain"].items():
+        for targets, drain in broker.resource_status()["drain"].items():
             reason = f"drained: {drain['reason']}" if drain.get("reason") else "drained"
             reasons.update(dict.fromkeys(idset.parse(targets), reason))
 

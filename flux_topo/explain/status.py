@@ -9,12 +9,12 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from typing import Any
 
-from flux_topo.graph.places import places_of
 from flux_topo.explain.demand import planned_or_none
 from flux_topo.explain.options import in_queue
 from flux_topo.explain.room import fits, startable_jobs
 from flux_topo.explain.snapshot import Snapshot, Usage
 from flux_topo.explain.stranded import stranded_on
+from flux_topo.graph.places import places_of
 from flux_topo.model import idset
 from flux_topo.placement.constraints import matching
 from flux_topo.placement.request import Request, Shape

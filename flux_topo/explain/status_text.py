@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from flux_topo.explain.answer import brief
 from flux_topo.explain.status import JOB_SIZES, DomainStatus, NodeStatus, PoolStatus, Starts, Status
 from flux_topo.model import hostlist
+from flux_topo.model.hostlist import brief
 from flux_topo.text import aligned, counted, printable
 
 #: Beyond this many nodes, a row is a pattern of use; beyond this many patterns, a free count.

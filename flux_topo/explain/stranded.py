@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from flux_topo.graph.places import Place, places_of
 from flux_topo.explain.snapshot import Usage
+from flux_topo.graph.places import Place, places_of
 
 
 class Stranded(NamedTuple):

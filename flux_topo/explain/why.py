@@ -18,7 +18,7 @@ from flux_topo.explain.options import options_of
 from flux_topo.explain.room import room_for
 from flux_topo.explain.shortage import alternatives, never_fits, shortage
 from flux_topo.explain.snapshot import live_snapshot
-from flux_topo.flux import jobid
+from flux_topo.flux import jobid, jobs
 from flux_topo.flux.broker import Broker, RpcError, run_flux
 from flux_topo.model.label import Label
 from flux_topo.model.resources import ResourceSet
@@ -72,11 +72,11 @@ def why(broker: Broker, job: int, settings: Settings) -> Answer:
         note=results.get("note"),
         job=jobid.encode(job),
     )
-    if "t_run" not in listing and listing["state"] <= queues.SCHED:
+    if "t_run" not in listing and listing["state"] <= jobs.SCHED:
         waiting = _waiting(answer, listing, jobspec, broker, settings)
         # If it started while we looked, what we found no longer holds.
         listing = job_listing(broker, job)
-        if listing["state"] <= queues.SCHED:
+        if listing["state"] <= jobs.SCHED:
             return waiting
     if "t_run" not in listing:
         reason = ": ".join(filter(None, map(listing.get, ("exception_type", "exception_note"))))
@@ -137,10 +137,10 @@ def _own_causes(listing: Mapping[str, Any]) -> Iterator[Cause]:
     if listing["urgency"] == 0:
         name = jobid.encode(listing["id"])
         yield Cause("job-held", f"It is held; `flux job urgency {name} default` lets it go.")
-    if listing["state"] == queues.DEPEND:
+    if listing["state"] == jobs.DEPEND:
         names = ", ".join(listing.get("dependencies", ())) or "a dependency"
         yield Cause("dependency", f"It depends on {names}.")
-    elif listing["state"] == queues.PRIORITY:
+    elif listing["state"] == jobs.PRIORITY:
         yield Cause("priority", "The site's priority plugin has not given it a priority yet.")
     elif listing.get("priority") == 0 and listing["urgency"]:
         yield Cause("priority", "The site's priority plugin holds it, with a priority of 0.")
@@ -157,9 +157,7 @@ def _reservation(listing: Mapping[str, Any]) -> Iterator[Cause]:
 def job_listing(broker: Broker, job: int) -> dict[str, Any]:
     """All that `flux jobs` knows of the job."""
     try:
-        listing: dict[str, Any] = broker.rpc("job-list.list-id", {"id": job, "attrs": ["all"]})[
-            "job"
-        ]
+        listing: dict[str, Any] = jobs.listing(broker, job)
     except RpcError as error:
         if error.errno in (errno.ENOENT, errno.EPERM):
             raise InputError(f"this instance has no job {jobid.encode(job)} to show") from None

@@ -13,6 +13,8 @@ from flux_topo.errors import FluxError
 from flux_topo.model.resources import ResourceSet
 
 TIMEOUT = 30.0
+#: How long Flux may take to read or send R. At 11,520 nodes it has 230 MiB.
+R_TIMEOUT = 600.0
 
 _NO_RESPONSE = 1  # FLUX_RPC_NORESPONSE
 
@@ -79,9 +81,44 @@ class Broker:
                 return None
             raise
 
+    def rank(self) -> int:
+        return int(self.attribute("rank") or 0)
+
+    def size(self) -> int:
+        return int(self.attribute("size") or 1)
+
+    def hostname(self) -> str | None:
+        return self.attribute("hostname")
+
+    def hostlist(self) -> str:
+        return self.attribute("hostlist") or ""
+
+    def pid(self, rank: int | None = None) -> str | None:
+        return self.attribute("broker.pid", rank)
+
+    def rundir(self) -> str:
+        return self.attribute("rundir") or ""
+
+    def jobid(self) -> str | None:
+        """Return the id of the job that this instance is, or None if it is no job."""
+        return self.attribute("jobid")
+
+    def parent_uri(self) -> str | None:
+        return self.attribute("parent-uri")
+
+    def config(self, rank: int | None = None) -> Any:
+        return self.rpc("config.get", rank=rank)
+
+    def load_config(self, config: Mapping[str, Any]) -> None:
+        self.rpc("config.load", config, rank=0)
+
+    def resource_status(self) -> Any:
+        """Return `R` without its graph, and the `drain`, `offline` and `exclude` ranks."""
+        return self.rpc("resource.status", rank=0)
+
     def resources(self) -> ResourceSet:
-        """The instance's R. Any user may ask, and Flux leaves the graph out."""
-        return ResourceSet.from_json(self.rpc("resource.status", rank=0)["R"], "the instance's R")
+        """Return the instance's R. Any user may ask."""
+        return ResourceSet.from_json(self.resource_status()["R"], "the instance's R")
 
     def job_value(self, job: int, key: str) -> Any:
         """A key of the job's, such as "R", as it was first stored."""
@@ -102,7 +139,7 @@ class Broker:
 
     def parent(self) -> Broker:
         """The instance that this one is a job of."""
-        uri = self.attribute("parent-uri")
+        uri = self.parent_uri()
         if uri is None:
             raise FluxError("this instance has no parent")
         return Broker(uri=uri)

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from flux_topo.bundled import ETC
-from flux_topo.graph.fluxion import RESOURCE, filters_allow_lanes, fluxion_config
-from flux_topo.graph.lanes import layout_of
 from flux_topo.errors import TopoError
 from flux_topo.files import StrPath
+from flux_topo.flux.fluxion import RESOURCE, filters_allow_lanes, fluxion_config
 from flux_topo.flux.versions import has_alternatives
+from flux_topo.graph.lanes import layout_of
 from flux_topo.model.resources import ResourceSet
 
 # Naming any frobnicator replaces these, which apply queue defaults and constraints.

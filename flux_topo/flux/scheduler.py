@@ -6,19 +6,17 @@ import errno
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from flux_topo.graph.fluxion import FEASIBILITY, RESOURCE
 from flux_topo.flux import jobid
-from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.flux.broker import R_TIMEOUT, Broker, RpcError
 from flux_topo.flux.config import SERVICE, is_service, wants_service
-from flux_topo.instance.write_r import TIMEOUT
+from flux_topo.flux.fluxion import FEASIBILITY, QMANAGER, RESOURCE, match_params, queue_stats
+from flux_topo.flux.jobs import active_jobs, housekeeping
+from flux_topo.flux.resources import allocated
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 
-QMANAGER = "sched-fluxion-qmanager"
-
-#: The states from here on hold resources.
-RUN = 16
-_INACTIVE = 64
+#: The scheduler of flux-core, which starts jobs strictly in order.
+SIMPLE = "sched-simple"
 _QUEUE_OPTIONS = ("queue-policy", "queue-params", "policy-params")
 
 
@@ -28,9 +26,8 @@ class Module(NamedTuple):
     arguments: list[str]
 
 
-def loaded_modules(broker: Broker) -> dict[str, Any]:
-    """Rank 0's, by name."""
-    return {module["name"]: module for module in broker.rpc("module.list", rank=0)["mods"]}
+def loaded_modules(broker: Broker, rank: int | None = 0) -> dict[str, Any]:
+    return {module["name"]: module for module in broker.rpc("module.list", rank=rank)["mods"]}
 
 
 def configured_module(name: str, config: Mapping[str, Any], path: str | None = None) -> Module:
@@ -57,7 +54,7 @@ def scheduler_modules(broker: Broker, config: Mapping[str, Any]) -> list[Module]
         options[QMANAGER] = _queue_options(broker, config)
     paths = {name: module["path"] for name, module in modules.items()}
     if FEASIBILITY in paths:
-        if wants_service(config, nested=broker.attribute("jobid") is not None):
+        if wants_service(config, nested=broker.jobid() is not None):
             paths[FEASIBILITY] = SERVICE
         elif is_service(paths[FEASIBILITY]):
             paths[FEASIBILITY] = FEASIBILITY
@@ -71,7 +68,7 @@ def scheduler_modules(broker: Broker, config: Mapping[str, Any]) -> list[Module]
 def unload(broker: Broker, modules: list[Module]) -> None:
     for module in reversed(modules):
         try:
-            broker.rpc("module.remove", {"name": module.name}, rank=0, timeout=TIMEOUT)
+            broker.rpc("module.remove", {"name": module.name}, rank=0, timeout=R_TIMEOUT)
         except RpcError as error:
             if error.errno != errno.ENOENT:
                 raise
@@ -84,28 +81,22 @@ def load(broker: Broker, modules: list[Module]) -> None:
         if name not in loaded:
             request = {"name": name, "path": path, "args": arguments, "exec": False}
             try:
-                broker.rpc("module.load", request, rank=0, timeout=TIMEOUT)
+                broker.rpc("module.load", request, rank=0, timeout=R_TIMEOUT)
             except RpcError:
                 if path != SERVICE:
                     raise
                 load(broker, [Module(name, name, arguments)])  # This Flux has no Python modules.
         if name in (RESOURCE, QMANAGER):
-            broker.rpc(f"{name}.params", rank=0, timeout=TIMEOUT)
+            broker.rpc(f"{name}.params", rank=0, timeout=R_TIMEOUT)
 
 
 def misplaced_ranks(broker: Broker, resources: ResourceSet) -> list[int]:
-    """Ranks that are another host in Fluxion's graph than in `resources`. See plugins/host_order.py."""
+    """Return the ranks that are another host in Fluxion's graph than in `resources`."""
     request = {"criteria": "status=up or status=down", "format": "rv1_nosched"}
-    document = broker.rpc(f"{RESOURCE}.find", request, rank=0, timeout=TIMEOUT)["R"]
+    document = broker.rpc(f"{RESOURCE}.find", request, rank=0, timeout=R_TIMEOUT)["R"]
     held = ResourceSet.from_json(document, "Fluxion's graph").hosts if document else {}
     hosts = resources.hosts
     return [rank for rank in hosts if rank in held and held[rank].name != hosts[rank].name]
-
-
-def active_jobs(broker: Broker) -> dict[int, int]:
-    """The state of each, from the job manager: job-list may lag."""
-    jobs = broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
-    return {job["id"]: job["state"] for job in jobs if job["state"] != _INACTIVE}
 
 
 def leaked_jobs(broker: Broker) -> list[int]:
@@ -116,8 +107,7 @@ def leaked_jobs(broker: Broker) -> list[int]:
     # In this order, a job that ends while we look is in one of the lists, or released by the last.
     held = _held_by_fluxion(broker)
     held -= active_jobs(broker).keys()
-    housekeeping = broker.rpc("job-manager.stats-get", rank=0)["housekeeping"]["running"]
-    held -= set(map(jobid.decode, housekeeping))
+    held -= set(map(jobid.decode, housekeeping(broker)))
     return sorted(held & _held_by_fluxion(broker))
 
 
@@ -131,8 +121,7 @@ def leaked_ranks(broker: Broker) -> set[int]:
 
 
 def _unowned_units(broker: Broker) -> set[tuple[int, str, int]]:
-    def units(topic: str, request: Mapping[str, Any], key: str) -> set[tuple[int, str, int]]:
-        document = broker.rpc(topic, request, rank=0, timeout=TIMEOUT)[key]
+    def units(document: Any) -> set[tuple[int, str, int]]:
         return {
             (rank, kind, i)
             for entry in (document["execution"]["R_lite"] if document else ())
@@ -141,10 +130,10 @@ def _unowned_units(broker: Broker) -> set[tuple[int, str, int]]:
             for i in idset.parse(ids)
         }
 
-    owned = "job-manager.resource-status", dict[str, Any](), "allocated"
-    before = units(*owned)
-    taken = units(f"{RESOURCE}.find", {"criteria": "sched-now=allocated"}, "R")
-    return taken - before - units(*owned)
+    before = units(allocated(broker))
+    request = {"criteria": "sched-now=allocated"}
+    taken = units(broker.rpc(f"{RESOURCE}.find", request, rank=0, timeout=R_TIMEOUT)["R"])
+    return taken - before - units(allocated(broker))
 
 
 def release_leaks(broker: Broker) -> list[int]:
@@ -161,12 +150,12 @@ def release_leaks(broker: Broker) -> list[int]:
 
 
 def _held_by_fluxion(broker: Broker) -> set[int]:
-    queues = broker.rpc(f"{QMANAGER}.stats-get", rank=0, timeout=TIMEOUT)["queues"].values()
+    queues = queue_stats(broker, R_TIMEOUT).values()
     return {jobid.decode(job) for queue in queues for job in queue["scheduled_queues"]["running"]}
 
 
 def _match_options(broker: Broker) -> dict[str, Any]:
-    options = broker.rpc(f"{RESOURCE}.params", rank=0, timeout=TIMEOUT)["params"]
+    options = match_params(broker, R_TIMEOUT)
     options["match-policy"] = options.pop("policy")
     for key in "prune-filters", "load-format":  # These decide if the graph is of any use.
         del options[key]
@@ -176,7 +165,7 @@ def _match_options(broker: Broker) -> dict[str, Any]:
 
 
 def _queue_options(broker: Broker, config: Mapping[str, Any]) -> dict[str, Any]:
-    running = broker.rpc(f"{QMANAGER}.params", rank=0, timeout=TIMEOUT)["params"]
+    running = broker.rpc(f"{QMANAGER}.params", rank=0, timeout=R_TIMEOUT)["params"]
     options = {key: running.get(key) for key in _QUEUE_OPTIONS}
     queues = {name: running[name] for name in config.get("queues", ()) if name in running}
     for key in _QUEUE_OPTIONS:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import networkx as nx
 
+from flux_topo.errors import TopoError
 from flux_topo.graph.blueprint import NODE, Blueprint, blueprint_of
 from flux_topo.graph.lanes import DOMAIN, LANE, Layout, Vertex
 from flux_topo.graph.places import places_of
-from flux_topo.errors import TopoError
 from flux_topo.model.resources import Kind
 
 _LEAVES = ("core", "gpu")

@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from flux_topo.discover import read_node_or_resources
-from flux_topo.graph.from_records import new_cluster
 from flux_topo.discover.inventory import read_inventory
 from flux_topo.files import StrPath
+from flux_topo.graph.from_records import new_cluster
 from flux_topo.model import idset
 from flux_topo.model.node import NodeRecord, PciAddress
 from flux_topo.model.nodeclass import ClassGpu, NodeClass

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from flux_topo.graph.labelling import site_class, whole_host, with_classes, without_topology
-from flux_topo.graph.lanes import foreign_types
 from flux_topo.errors import InputError
 from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, read_text
+from flux_topo.graph.labelling import site_class, whole_host, with_classes, without_topology
+from flux_topo.graph.lanes import foreign_types
 from flux_topo.model.idset import Ids
 from flux_topo.model.loading import parse_without_graph
 from flux_topo.model.node import NodeRecord

@@ -20,6 +20,10 @@ from flux_topo.model.label import GRAPH_VERSION, LANE_SETS, Label
 from flux_topo.model.nodeclass import ClassGpu, NodeClass
 from flux_topo.model.resources import Kind, ResourceSet
 
+CLUSTER = "/cluster0"
+#: On the cluster vertex: the digest of the layout, by which the rewrite knows the graph.
+LAYOUT_PROPERTY = "topo-layout"
+
 #: One for each domain.
 DOMAIN = "numanode"
 #: One for each GPU.

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from flux_topo.files import StrPath, atomic_output
 from flux_topo.graph.blueprint import Blueprint
 from flux_topo.graph.node_stream import Roster
 from flux_topo.graph.writer import write_graph, write_r
-from flux_topo.files import StrPath, atomic_output
 from flux_topo.model.resources import Kind
 
 

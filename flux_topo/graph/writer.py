@@ -9,8 +9,7 @@ from itertools import groupby
 from typing import IO, NamedTuple
 
 from flux_topo.graph.blueprint import Blueprint, blueprint_of
-from flux_topo.graph.fluxion import CLUSTER, LAYOUT_PROPERTY
-from flux_topo.graph.lanes import Layout
+from flux_topo.graph.lanes import CLUSTER, LAYOUT_PROPERTY, Layout
 from flux_topo.graph.node_stream import Entry, Roster
 from flux_topo.model.resources import Kind
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from flux_topo.errors import FluxError
+from flux_topo.flux import resources as flux_resources
 from flux_topo.flux.broker import Broker, RpcError, run_flux
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
@@ -38,7 +39,7 @@ class Drains:
 
     @classmethod
     def read(cls, broker: Broker) -> Drains:
-        status = broker.rpc("resource.status", rank=0)
+        status = broker.resource_status()
         return cls(
             ResourceSet.from_json(status["R"], "the instance's R"),
             {
@@ -89,8 +90,8 @@ def drain(broker: Broker, rank: int, why: str, percent: float) -> None:
         return
     with _claim(rank) as earlier:
         if must_drain(earlier):
-            try:  # Without a mode, Flux refuses to replace a reason.
-                broker.rpc("resource.drain", {"targets": str(rank), "reason": MARK + why}, rank=0)
+            try:
+                flux_resources.drain(broker, str(rank), MARK + why)
             except RpcError as error:
                 if error.errno != errno.EEXIST:
                     raise
@@ -102,8 +103,7 @@ def lift(broker: Broker, drained: dict[int, Drain], why: str) -> list[int]:
     ours = Drains.read(broker).ours
     ranks = [rank for rank in drained if ours.get(rank) == drained[rank]]
     if ranks:
-        request = {"targets": idset.encode(ranks), "reason": MARK + why}
-        broker.rpc("resource.undrain", request, rank=0)
+        flux_resources.undrain(broker, idset.encode(ranks), MARK + why)
     return ranks
 
 

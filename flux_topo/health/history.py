@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 from flux_topo.errors import InputError
 from flux_topo.files import MIB, StrPath, display_name, parse_json, read_text
+from flux_topo.flux import jobid
+from flux_topo.flux.broker import Broker
+from flux_topo.flux.jobs import INACTIVE, listings
 from flux_topo.health import sacct
 from flux_topo.health.columns import Records, columns_by_field
 from flux_topo.health.results import is_failure
 from flux_topo.health.tables import table_records
-from flux_topo.flux import jobid
-from flux_topo.flux.broker import Broker
 from flux_topo.model import hostlist
 
 MAX_FILE = 1024 * MIB
@@ -45,13 +46,8 @@ class Job(NamedTuple):
 
 def instance_history(broker: Broker, since: float = 0.0) -> list[Job]:
     """The jobs that the instance still lists, and that ended after `since`."""
-    query = {
-        "max_entries": 0,
-        "since": since,
-        "attrs": ["userid", "name", "nodelist", "result", "t_inactive"],
-        "constraint": {"states": ["inactive"]},
-    }
-    jobs = broker.rpc("job-list.list", query, timeout=300)["jobs"]
+    attrs = ["userid", "name", "nodelist", "result", "t_inactive"]
+    jobs = listings(broker, INACTIVE, attrs, since)
     return _jobs(((f"job {job['id']}", job) for job in jobs), _INSTANCE, since)
 
 

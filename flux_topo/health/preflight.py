@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from flux_topo.discover.here import default_root, host_name
 from flux_topo.errors import FluxError, InputError, TopoError
+from flux_topo.flux.broker import Broker
 from flux_topo.health import links, workload
 from flux_topo.health.check import FAIL, OK, UNKNOWN, WARN, Check, Probe
-from flux_topo.flux.broker import Broker
-from flux_topo.verify.this_node import own_rank
 from flux_topo.model.idset import Ids
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import NodeClass
 from flux_topo.settings.health import HealthSettings
 from flux_topo.verify import check_node
+from flux_topo.verify.this_node import own_rank
 
 Report = Mapping[str, Check]
 
@@ -42,7 +42,7 @@ def this_node() -> tuple[str, str]:
     def ask_the_broker() -> str:
         nonlocal host
         with contextlib.suppress(FluxError):
-            host = Broker().attribute("hostname") or host
+            host = Broker().hostname() or host
         return host
 
     root = default_root(ask_the_broker)

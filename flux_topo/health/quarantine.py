@@ -11,11 +11,11 @@ from textwrap import shorten
 from typing import Any
 
 from flux_topo.errors import FluxError
+from flux_topo.flux.broker import Broker, run_flux
 from flux_topo.health import drains
 from flux_topo.health.check import FAIL, OK
 from flux_topo.health.drains import Drain, Drains, NotDrained
 from flux_topo.health.preflight import Report, failures
-from flux_topo.flux.broker import Broker, run_flux
 from flux_topo.settings.health import HealthSettings
 
 #: Seconds between a failure and the second look that must confirm it.
@@ -43,12 +43,12 @@ def quarantine(
     why = "; ".join(confirmed)
     broker = Broker()
     try:
-        drains.drain(broker, int(broker.attribute("rank") or 0), why, settings.max_drained)
+        drains.drain(broker, broker.rank(), why, settings.max_drained)
     except NotDrained as refusal:
         return f"unhealthy ({why}), but not drained: {refusal}"
     if job:
         # A prolog that exits non-zero would do too, but would tell the user only that it failed.
-        note = f"{broker.attribute('hostname') or 'a node'} is unhealthy ({why}); submit again"
+        note = f"{broker.hostname() or 'a node'} is unhealthy ({why}); submit again"
         run_flux("job", "raise", "--type=health", "--severity=0", job, note)
     return f"drained: {why}"
 

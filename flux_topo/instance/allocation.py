@@ -43,17 +43,17 @@ class Part(NamedTuple):
 
 def grant_of(broker: Broker) -> Grant | None:
     """None for an instance that is no job."""
-    job = broker.attribute("jobid")
-    if job is None or broker.attribute("parent-uri") is None:
+    job = broker.jobid()
+    if job is None or broker.parent_uri() is None:
         return None
     return Grant.from_json(broker.parent().job_value(jobid.decode(job), "R"))
 
 
 def is_made_from(broker: Broker, grant: Grant) -> bool:
     """Whether Flux takes the instance's R from `grant`, rather than from config or discovery."""
-    config = broker.rpc("config.get")
+    config = broker.config()
     own = any(config.get("resource", {}).get(key) for key in ("path", "config", "rediscover"))
-    same_size = str(len(grant.resources.hosts)) == broker.attribute("size")
+    same_size = len(grant.resources.hosts) == broker.size()
     return same_size and not own and "fake-resources" not in config
 
 
@@ -106,7 +106,7 @@ def classes_of(parts: Mapping[int, Part], resources: ResourceSet) -> dict[int, N
 
 def _was_not_seeded(parent: Broker) -> bool:
     """A seeded instance's classes have just its own cores, and inherited ones have more."""
-    if parent.attribute("jobid") is None:
+    if parent.jobid() is None:
         return False
     kinds = parent.resources().kinds
     return any(kind.node_class and len(kind.node_class.cpus) > len(kind.cores) for kind in kinds)
@@ -114,8 +114,8 @@ def _was_not_seeded(parent: Broker) -> bool:
 
 def _learn(ranks: Iterable[int], here: bool) -> tuple[dict[int, Learned], dict[int, str]]:
     # Imported here, since most instances inherit a label and this is on the path of their start.
-    from flux_topo.survey.node_classes import learn
     from flux_topo.settings import load_settings
+    from flux_topo.survey.node_classes import learn
 
     # The parent hands out whole GPUs, so the site's shares are not ours to offer.
     settings = replace(load_settings(), pools={})
@@ -125,7 +125,7 @@ def _learn(ranks: Iterable[int], here: bool) -> tuple[dict[int, Learned], dict[i
 def _parent_ranks(broker: Broker, granted: ResourceSet) -> list[int]:
     """Flux ranks the hosts as their brokers are ranked, if the names tell them apart."""
     by_name = {host.name: rank for rank, host in granted.hosts.items()}
-    names = hostlist.parse(broker.attribute("hostlist") or "")
+    names = hostlist.parse(broker.hostlist())
     if len(by_name) == len(names) and by_name.keys() == set(names):
         return [by_name[name] for name in names]
     return list(granted.hosts)

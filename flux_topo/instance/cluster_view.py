@@ -9,19 +9,21 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from flux_topo.graph.fluxion import (
-    CLUSTER,
-    FEASIBILITY,
-    LAYOUT_PROPERTY,
-    RESOURCE,
-    filters_allow_lanes,
-)
-from flux_topo.graph.lanes import DOMAIN, Layout, layout_of
 from flux_topo.errors import InputError
 from flux_topo.files import read_text
 from flux_topo.flux import shared_state
 from flux_topo.flux.broker import TIMEOUT, Broker, RpcError
 from flux_topo.flux.config import exposed_validators, is_service
+from flux_topo.flux.fluxion import (
+    FEASIBILITY,
+    RESOURCE,
+    check_feasible,
+    filters_allow_lanes,
+    holds_layout,
+    match_params,
+)
+from flux_topo.flux.scheduler import loaded_modules
+from flux_topo.graph.lanes import DOMAIN, layout_of
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 from flux_topo.placement.cluster import Cluster
@@ -48,18 +50,6 @@ def read_cluster(broker: Broker, settings: Settings, *, ignore_pause: bool = Fal
 def settings_in_force(broker: Broker) -> Settings:
     """The site's settings, or what the rewrite goes by while they have an error."""
     return Observer(lambda: broker).read_settings()
-
-
-def holds_layout(broker: Broker, layout: Layout, timeout: float = TIMEOUT) -> bool:
-    """Whether Fluxion's graph has these lanes."""
-    key = {"gp_resource_path": CLUSTER, "gp_key": LAYOUT_PROPERTY}
-    try:
-        answer = broker.rpc(f"{RESOURCE}.get_property", key, rank=0, timeout=timeout)
-    except RpcError as error:
-        if error.errno == errno.ENOENT:
-            return False
-        raise
-    return bool(layout.outdated or answer.get("values") == [layout.digest])
 
 
 class Observer:
@@ -113,7 +103,9 @@ class Observer:
             self.complain(f"using the last good settings: {error}")
             self._settings_text = None
             self.settings = salvaged(self.settings)  # Should the broker not answer.
-            self.settings = salvaged(parse_settings(shared_state.last_good_settings(self.broker), ""))
+            self.settings = salvaged(
+                parse_settings(shared_state.last_good_settings(self.broker), "")
+            )
         return self.settings
 
     def complain(self, text: str) -> None:
@@ -125,10 +117,10 @@ class Observer:
         """Only a `patient` caller waits for a Fluxion that is busy and has not yet been heard."""
         if self._nested is None:
             self.inherited_policy = shared_state.inherited_policy(self.broker)
-            self._nested = self.broker.attribute("jobid") is not None
+            self._nested = self.broker.jobid() is not None
         if self._follow_config:
-            self.config = self.broker.rpc("config.get")
-        status = self.broker.rpc("resource.status", rank=0)
+            self.config = self.broker.config()
+        status = self.broker.resource_status()
         if status["R"] != self._status.get("R"):
             self._resources = ResourceSet.from_json(status["R"], "the instance's R")
             self._verdict = None
@@ -168,10 +160,8 @@ class Observer:
         return None
 
     def _has_stock_feasibility(self) -> bool:
-        modules = [
-            m for rank in (None, 0) for m in self.broker.rpc("module.list", rank=rank)["mods"]
-        ]
-        return any(m["name"] == FEASIBILITY and not is_service(m["path"]) for m in modules)
+        modules = (loaded_modules(self.broker, rank).get(FEASIBILITY) for rank in (None, 0))
+        return any(module and not is_service(module["path"]) for module in modules)
 
     def _ask_fluxion(self, patient: bool) -> _Verdict:
         # Fluxion answers nothing during a long match, and submissions must not wait for that.
@@ -191,7 +181,7 @@ class Observer:
             return self._verdict_from_config()._replace(lanes_off=reason)
 
     def _fresh_verdict(self, timeout: float, *, probe: bool) -> _Verdict:
-        params = self.broker.rpc(f"{RESOURCE}.params", rank=0, timeout=timeout)["params"]
+        params = match_params(self.broker, timeout)
         layout = layout_of(self._resources)
         if not layout.types:
             reason = None
@@ -220,7 +210,7 @@ class Observer:
             "attributes": {"system": {"duration": 1}},
         }
         try:
-            self.broker.rpc("feasibility.check", {"jobspec": jobspec})
+            check_feasible(self.broker, jobspec)
         except RpcError as error:
             return error.errno == errno.ENOSYS
         return True

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import base64
 import copy
 import errno
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from flux_topo.graph.lanes import is_lane
 from flux_topo.errors import InputError, TopoError
 from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker, RpcError
-from flux_topo.flux.scheduler import RUN, active_jobs
+from flux_topo.flux.jobs import RUN, active_jobs, replace_r, update_jobspec
+from flux_topo.graph.lanes import is_lane
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.forms import LEAVES
 from flux_topo.placement.jobspec import apply_plan, restore_request
@@ -64,10 +62,7 @@ def flatten_running_jobs(broker: Broker) -> None:
         graph = document.get("scheduling", {}).get("graph")
         if graph and any(is_lane(vertex["metadata"]["type"]) for vertex in graph["nodes"]):
             document["scheduling"]["graph"] = _without_lanes(graph)
-            value = base64.b64encode(json.dumps(document).encode()).decode()
-            key = ".".join(("job", *(f"{job >> n & 0xFFFF:04x}" for n in (48, 32, 16, 0)), "R"))
-            put = {"key": key, "flags": 0, "dirent": {"ver": 1, "type": "val", "data": value}}
-            broker.rpc("kvs.commit", {"ops": [put], "namespace": "primary", "flags": 0}, rank=0)
+            replace_r(broker, job, document)
 
 
 def _without_lanes(graph: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,12 +86,10 @@ def _as_requested(jobspec: dict[str, Any]) -> dict[str, Any]:
 
 
 def _update(broker: Broker, job: int, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
-    """`flux update` takes only the keys that a plugin in C allows. The event is the same."""
     changes = {key: new[key] for key in ("resources", "tasks") if new[key] != old[key]}
     before, after = (jobspec["attributes"]["system"] for jobspec in (old, new))
     for key in "topo", "constraints":
         if after.get(key, {}) != before.get(key, {}):
             changes[f"attributes.system.{key}"] = after.get(key, {})
     if changes:
-        event = {"id": job, "name": "jobspec-update", "context": changes}
-        broker.rpc("job-manager.post-event.post", event, rank=0)
+        update_jobspec(broker, job, changes)

@@ -4,21 +4,15 @@ from __future__ import annotations
 
 import io
 import json
-import os
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import IO, Any
 
+from flux_topo.flux.versions import GRAPH_IN_CHILD, fluxion_version
 from flux_topo.graph.lanes import foreign_types
 from flux_topo.graph.node_stream import roster_of
 from flux_topo.graph.writer import write_r
 from flux_topo.instance.allocation import Grant
-from flux_topo.flux.broker import Broker
-from flux_topo.flux.versions import GRAPH_IN_CHILD, fluxion_version
 from flux_topo.model.resources import ResourceSet
-
-#: How long Flux may take over R. At 11,520 nodes it has 230 MiB.
-TIMEOUT = 600.0
 
 
 def why_no_graph(resources: ResourceSet, grant: Grant | None) -> str | None:
@@ -67,16 +61,3 @@ def write_for_another(resources: ResourceSet, old: Mapping[str, Any], stream: IO
     """Write R with the `scheduling` key that it had, which is not ours to change."""
     kept = {key: old[key] for key in ("scheduling",) if key in old}
     stream.write(json.dumps(resources.to_json() | kept))
-
-
-def load_r(broker: Broker, write: Callable[[IO[str]], object], *, force: bool = False) -> None:
-    """Replace the instance's R, from rank 0 and with no scheduler loaded.
-
-    `force` admits ranks that have no broker, as a test instance has.
-    """
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="flux-topo-R-") as stream:
-        os.fchmod(stream.fileno(), 0o644)  # The broker reads it, and root may be the caller.
-        write(stream)
-        stream.flush()
-        request = {"path": stream.name, "xml": False, "force": force}
-        broker.rpc("resource.reload", request, rank=0, timeout=TIMEOUT)

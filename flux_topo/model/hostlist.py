@@ -117,3 +117,12 @@ def _runs(text: str) -> Iterator[_Run]:
 def _group(prefix: str, runs: list[list[str]]) -> str:
     body = ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
     return prefix + body if not body or body.isdigit() else f"{prefix}[{body}]"
+
+
+def brief(hosts: str, width: int = 48) -> str:
+    """A hostlist, cut short when it is too long to read."""
+    head = hosts[: width - len(" and 999 more")].rpartition(",")[0] or hosts.partition(",")[0]
+    if len(hosts) <= width or head == hosts:
+        return hosts
+    head += "]" * (head.count("[") - head.count("]"))
+    return f"{head} and {len(parse(hosts)) - len(parse(head))} more"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from flux_topo.graph.lanes import LANE, SUBSET, has_own_nic
 from flux_topo.errors import NeverFits
+from flux_topo.graph.lanes import LANE, SUBSET, has_own_nic
 from flux_topo.model.idset import Ids
 from flux_topo.model.resources import Kind
 from flux_topo.placement.cluster import Cluster

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from flux_topo.graph.labelling import gains_from_graph, with_classes
 from flux_topo.errors import InputError, TopoError
 from flux_topo.flux import jobid
-from flux_topo.instance import write_r
-from flux_topo.instance.allocation import Grant, classes_of, inherit, is_made_from
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.config import topo_config
+from flux_topo.flux.resources import load_r
 from flux_topo.flux.shared_state import inherited_policy, set_inherited_policy
+from flux_topo.graph.labelling import gains_from_graph, with_classes
+from flux_topo.instance import write_r
+from flux_topo.instance.allocation import Grant, classes_of, inherit, is_made_from
 from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import POLICIES, Settings, load_settings
 from flux_topo.settings.salvage import salvaged
@@ -45,13 +46,13 @@ class Seed:
         lanes = wants_graph and not problem
         resources = with_classes(resources, classes, "auto" if lanes else "none")
         if not fluxion:
-            write_r.load_r(broker, lambda stream: write_r.write_for_another(resources, own_r, stream))
+            load_r(broker, lambda stream: write_r.write_for_another(resources, own_r, stream))
             return problem
         if foreign := write_r.lost_types(own_r):
             raise TopoError(f"the parent's graph has {', '.join(foreign)}, which ours would lose")
         if lanes:  # Followers take their config from rank 0.
-            broker.rpc("config.load", topo_config(broker.rpc("config.get"), resources))
-        write_r.load_r(broker, lambda stream: write_r.write_for_fluxion(resources, grant, stream))
+            broker.load_config(topo_config(broker.config(), resources))
+        load_r(broker, lambda stream: write_r.write_for_fluxion(resources, grant, stream))
         return problem
 
     def _problem(self, resources: ResourceSet, wants_graph: bool) -> str | None:
@@ -70,7 +71,7 @@ class Seed:
 def _policy_of_job(broker: Broker) -> str | None:
     """The policy of the job that the instance is. None when that is the site's."""
     parent = broker.parent()
-    job = jobid.decode(broker.attribute("jobid") or "")
+    job = jobid.decode(broker.jobid() or "")
     system = parent.current_jobspec(job)["attributes"]["system"]
     topo = system.get("topo")
     named = str(topo.get("policy", "")).strip().lower() if isinstance(topo, dict) else None

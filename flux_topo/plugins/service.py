@@ -12,18 +12,17 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from flux_topo.graph.fluxion import RESOURCE
 from flux_topo.errors import TopoError
 from flux_topo.flux.broker import Broker
-from flux_topo.instance.replan import change_policy
+from flux_topo.flux.fluxion import CHECK, MATCH
+from flux_topo.flux.jobs import CHANGE_POLICY, listing
 from flux_topo.instance.cluster_view import Observer
+from flux_topo.instance.replan import change_policy
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.constraints import matching
 from flux_topo.placement.ladders import Ladders
 from flux_topo.placement.planner import by_kind
 from flux_topo.placement.request import forms_of, shape_of
-
-CHANGE_POLICY = "topo.policy"
 
 _REQUEST, _OWNER, _USER = 1, 1, 2  # FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER and FLUX_ROLE_USER
 
@@ -33,7 +32,7 @@ def mod_main(handle: Any, *arguments: str) -> None:
     service = _Service(handle)
     watchers = []
     for topic, handler, roles in (
-        ("feasibility.check", service.check, _OWNER),
+        (CHECK, service.check, _OWNER),
         (CHANGE_POLICY, service.change_policy, _OWNER | _USER),
     ):
         handle.service_register(topic.partition(".")[0]).get()
@@ -74,16 +73,14 @@ class _Service:
                 handle.respond(message)
 
         request = {"cmd": "satisfiability", "jobid": -1, "jobspec": json.dumps(jobspec)}
-        handle.rpc(f"{RESOURCE}.match", request).then(relay)
+        handle.rpc(MATCH, request).then(relay)
 
     def change_policy(self, handle: Any, _: object, message: Any, __: object) -> None:
         try:
             job, policy = message.payload["id"], message.payload["policy"]
             cluster = self._observer.cluster(patient=True)
             broker = self._observer.broker
-            owner = broker.rpc("job-list.list-id", {"id": job, "attrs": ["userid"]})["job"][
-                "userid"
-            ]
+            owner = listing(broker, job)["userid"]
             if message.rolemask & _OWNER or message.userid == owner:
                 change_policy(broker, job, policy, cluster)
                 handle.respond(message)

@@ -12,11 +12,11 @@ from typing import Any
 from flux_topo.discover import discover_live, discover_xml_text
 from flux_topo.discover.here import default_root
 from flux_topo.errors import TopoError
-from flux_topo.survey import visible_gpus
 from flux_topo.flux.broker import Broker
-from flux_topo.survey.ask import MARK, Survey
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.record import record_to_json
+from flux_topo.survey import visible_gpus
+from flux_topo.survey.ask import MARK, Survey
 from flux_topo.verify import check_node
 
 # What these say of the node holds for its broker. `flux exec` gives us the caller's.
@@ -42,7 +42,7 @@ def main() -> None:
 
 def _adopt_environment(broker: Broker) -> None:
     # A broker that is still joining answers nothing but attributes.
-    with open(f"/proc/{broker.attribute('broker.pid')}/environ", "rb") as stream:
+    with open(f"/proc/{broker.pid()}/environ", "rb") as stream:
         env = dict(os.fsdecode(entry).partition("=")[::2] for entry in stream.read().split(b"\0"))
     for name in _OF_THE_NODE:
         os.environ.pop(name, None)
@@ -106,4 +106,4 @@ def _verdict(broker: Broker, root: str) -> Any:
 
 
 def _rank(broker: Broker) -> int:
-    return int(broker.attribute("rank") or 0)
+    return broker.rank()

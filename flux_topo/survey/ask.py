@@ -78,7 +78,7 @@ def survey(
 def lacking(broker: Broker, path: str) -> str:
     """The idset of the ranks that are up and cannot read `path`. Needs nothing of ours there."""
     script = 'test -r "$0" || echo lacking >&2'
-    ranks = set(range(int(broker.attribute("size") or 1)))
+    ranks = set(range(broker.size()))
     lines = _lines(("sh", "-c", script, path), ranks, time.monotonic() + _QUICK)
     return idset.encode(rank for rank, text in lines if text == "lacking")
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from flux_topo.discover.inventory import inventory_files
 from flux_topo.errors import InputError
 from flux_topo.files import StrPath, atomic_output
-from flux_topo.survey.ask import Progress, ranks_of, survey
 from flux_topo.model.record import record_from_json, record_to_json
 from flux_topo.model.resources import ResourceSet
+from flux_topo.survey.ask import Progress, ranks_of, survey
 
 
 class Harvest(NamedTuple):

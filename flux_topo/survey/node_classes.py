@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from flux_topo.graph.labelling import site_class
 from flux_topo.errors import InputError
-from flux_topo.survey.ask import TIMEOUT, Progress, survey
+from flux_topo.graph.labelling import site_class
 from flux_topo.model.idset import Ids
 from flux_topo.model.nodeclass import NodeClass
 from flux_topo.model.record import record_from_json
 from flux_topo.settings import Settings
+from flux_topo.survey.ask import TIMEOUT, Progress, survey
 
 
 class Learned(NamedTuple):

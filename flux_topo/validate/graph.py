@@ -10,8 +10,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
-from flux_topo.graph.lanes import DOMAIN, is_lane
 from flux_topo.errors import InputError
+from flux_topo.graph.lanes import DOMAIN, is_lane
 from flux_topo.model.node import PciAddress
 from flux_topo.validate.tables import NO_RANK, Shape, Tables
 

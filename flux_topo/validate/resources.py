@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from flux_topo.graph.blueprint import NODE, Blueprint, blueprint_of
-from flux_topo.graph.fluxion import LAYOUT_PROPERTY
-from flux_topo.graph.lanes import Layout, Vertex, is_lane, layout_of
+from flux_topo.graph.lanes import LAYOUT_PROPERTY, Layout, Vertex, is_lane, layout_of
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import is_label

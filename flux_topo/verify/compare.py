@@ -1,4 +1,4 @@
-"""Word each difference between the two views. etc/shell/topo/compare.lua words them alike."""
+"""Word each difference between the two views. etc/shell/topo/check/compare.lua words them alike."""
 
 from __future__ import annotations
 

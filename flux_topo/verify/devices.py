@@ -1,4 +1,4 @@
-"""The GPUs that the kernel shows now. etc/shell/topo/devices.lua reads the same."""
+"""The GPUs that the kernel shows now. etc/shell/topo/check/devices.lua reads the same."""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ from flux_topo.discover.here import default_root, host_name
 from flux_topo.discover.inventory import inventory_files
 from flux_topo.errors import FluxError, InputError
 from flux_topo.files import StrPath
+from flux_topo.flux import resources as flux_resources
 from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.model.loading import read_resources
 from flux_topo.model.node import NodeRecord
@@ -52,11 +53,7 @@ def check_against_instance(inventory: StrPath | None = None) -> NodeCheck:
     if rank is None:
         return _absent()
     host, kind = resources.hosts[rank].name, resources.kind_of(rank)
-    if (
-        kind.node_class
-        and len(kind.cores) != len(kind.node_class.cpus)
-        and broker.attribute("jobid")
-    ):
+    if kind.node_class and len(kind.cores) != len(kind.node_class.cpus) and broker.jobid():
         reason = "this instance has its parent's topology, and other ids: run flux topo reload"
         return NodeCheck(host, rank, Verdict("unchecked", (reason,)))
     return NodeCheck(host, rank, _check(resources, rank, inventory))
@@ -73,7 +70,7 @@ def check_against_file(path: StrPath, inventory: StrPath | None = None) -> NodeC
 
 def own_rank(broker: Broker, resources: ResourceSet) -> int | None:
     """This node's rank in `resources`. Under `flux proxy` the broker is on another node."""
-    rank = int(broker.attribute("rank") or 0) if _is_local() else _rank_by_name(resources)
+    rank = broker.rank() if _is_local() else _rank_by_name(resources)
     return rank if rank in resources.hosts else None
 
 
@@ -84,7 +81,7 @@ def drain(check: NodeCheck) -> bool:
     first, *more = check.verdict.problems
     reason = f"flux-topo verify: {first}" + (f" (and {len(more)} more)" if more else "")
     try:
-        Broker().rpc("resource.drain", {"targets": str(check.rank), "reason": reason}, rank=0)
+        flux_resources.drain(Broker(), str(check.rank), reason)
     except RpcError as error:
         if error.errno == errno.EEXIST:
             return False

@@ -17,7 +17,7 @@ from flux_topo.cli.commands import group
 
 PACKAGE = Path(flux_topo.__file__).parent
 FLOW = [
-    {"errors"},
+    {"errors", "text"},
     {"files", "bundled"},
     {"jsonstream"},
     {"system"},
@@ -25,12 +25,12 @@ FLOW = [
     {"model"},
     {"settings"},
     {"discover"},
-    {"encode"},
-    {"validate"},
-    {"rewrite"},
+    {"graph"},
+    {"validate", "placement", "flux"},
     {"verify"},
+    {"survey"},
     {"instance"},
-    {"deploy", "show"},
+    {"plugins", "deploy", "show"},
     {"explain", "health", "kubernetes", "api"},
     {"cli"},
     {"__init__", "__main__"},
@@ -45,6 +45,12 @@ def test_imports_follow_the_flow():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("flux_topo."):
                 other = node.module.split(".")[1]
                 assert other == own or STAGE[other] < STAGE[own], f"{path} imports {node.module}"
+
+
+def test_only_one_package_names_flux_s_services():
+    names = re.compile(r'broker(\(\))?\.(rpc\w*|send|attribute)\(|"sched-(fluxion|simple)', re.I)
+    users = {path.parent.name for path in PACKAGE.rglob("*.py") if names.search(path.read_text())}
+    assert users == {"flux"}
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def node(root, machine=MACHINE, **interfaces):
 
 
 def lua_id(lua, root):
-    [printed] = script('print(import("nodeid")(root))', lua, root=root)
+    [printed] = script('print(import("check/node_id")(root))', lua, root=root)
     return None if printed == "nil" else printed
 
 

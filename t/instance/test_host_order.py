@@ -8,8 +8,8 @@ from support.instance import started
 from support.site import NVIDIA, cancel_all, exceptions, lane_of, running
 
 from flux_topo.deploy.environment import plugin_environment
-from flux_topo.graph.fluxion import lane_config
 from flux_topo.flux.config import merged_config
+from flux_topo.flux.fluxion import lane_config
 
 pytestmark = pytest.mark.flux
 

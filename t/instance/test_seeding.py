@@ -25,9 +25,9 @@ from support.site import (
 from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover import read_node
 from flux_topo.instance.allocation import Part, classes_of
-from flux_topo.survey.answer import cores_in
 from flux_topo.model.nodeclass import classify
 from flux_topo.model.resources import Host, ResourceSet
+from flux_topo.survey.answer import cores_in
 
 flux = pytest.mark.flux
 

@@ -12,8 +12,8 @@ from verify.vectors import add_integrated, at, exclude, node
 
 from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.discover import read_node
-from flux_topo.survey.visible_gpus import reachable, stock_order
 from flux_topo.model.node import GpuIdentity, PciAddress
+from flux_topo.survey.visible_gpus import reachable, stock_order
 
 INTEL = FIXTURES / "memory-only.xml"
 

@@ -11,9 +11,9 @@ from support.generated import machines
 from support.jobs import Share
 from support.oracle import fits
 
-from flux_topo.graph.from_records import new_cluster
-from flux_topo.graph.checks import checked_graph
 from flux_topo.errors import InputError, NeverFits
+from flux_topo.graph.checks import checked_graph
+from flux_topo.graph.from_records import new_cluster
 from flux_topo.model.nodeclass import pool_name
 from flux_topo.model.resources import Host, ResourceSet
 from flux_topo.placement.cluster import Cluster

@@ -144,7 +144,7 @@ def mutants(texts, alphabet, count):
 
 
 READ_LABELS = """
-local label = import("label")
+local label = import("job/label")
 local function list(ids) return table.concat(ids, ",") end
 for _, text in ipairs(texts) do
     local class, reason = label.parse(text)
@@ -244,7 +244,7 @@ SETTINGS = [
 ]
 READ_SETTINGS = """
 for _, text in ipairs(texts) do
-    local values, reason = import("toml").parse(text)
+    local values, reason = import("settings/toml").parse(text)
     local verify = values and values["shell.verify"]
     print(not values and assert(reason) and "refused"
         or (type(verify) == "string" and verify:lower():match("^%l+$") or "-")
@@ -299,8 +299,8 @@ def test_any_valid_toml_is_read_as_python_reads_it(lua):
 def test_a_damaged_map_raises_nothing(lua):
     texts = list(mutants(["map:0-3,8;0xf0;0x1,,0x2"], [*"0x9f,;- z", "9" * 30], 1000))
     code = """
-    for _, text in ipairs(texts) do print(#(import("maps").parse(text, 4) or {})) end
-    print(import("idset").encode(import("maps").parse("map:0x1,,0x3", 1)[1]))
+    for _, text in ipairs(texts) do print(#(import("bind/user_maps").parse(text, 4) or {})) end
+    print(import("idset").encode(import("bind/user_maps").parse("map:0x1,,0x3", 1)[1]))
     """
     *lines, wide = script(code, lua, texts=texts)
     assert (set(lines), wide) == ({"0", "4"}, "0-1,64")
@@ -316,7 +316,7 @@ def test_a_map_is_the_same_as_lists_and_as_masks(lua):
         words = ",".join(f"0x{bits >> shift & 0xFFFFFFFF:08x}" for shift in range(192, -1, -32))
         texts.append(f"map:{','.join(map(str, its))};{idset.encode(its)};{bits:#x};{words}")
     code = """
-    local idset, maps = import("idset"), import("maps")
+    local idset, maps = import("idset"), import("bind/user_maps")
     for _, text in ipairs(texts) do
         for _, ids in ipairs(maps.parse(text, 5)) do print(idset.encode(ids)) end
     end

@@ -298,7 +298,7 @@ class TestUnchecked:
                 plugin=tmp_path / "shell" / "topo.lua",
             )
             assert (job.death, job.tasks[0]["FLUX_JOB_ID"]) == ("", "f1")
-            if module in ("devices", "compare", "label") and gpus:
+            if module in ("check/devices", "check/compare", "job/label") and gpus:
                 assert job.faults
                 assert job.event["verdict"] == "unchecked"
 

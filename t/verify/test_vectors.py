@@ -12,8 +12,8 @@ from flux_topo.model.nodeclass import classify
 from flux_topo.verify import check_node
 
 LUA_VERDICT = """
-local class, compare = assert(import("label").parse(label)), import("compare")
-local found, doubt = import("devices").read(root, compare.parts(class.gpus))
+local class, compare = assert(import("job/label").parse(label)), import("check/compare")
+local found, doubt = import("check/devices").read(root, compare.parts(class.gpus))
 local mismatches = found and compare.mismatches(class, found, {}) or {}
 print(mismatches[1] and "fail" or doubt and "unchecked" or "pass")
 for _, mismatch in ipairs(mismatches[1] and mismatches or {doubt and {text = doubt}}) do

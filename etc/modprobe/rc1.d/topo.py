@@ -133,7 +133,7 @@ def complete_config(context):
             from flux_topo.flux.config import with_alternatives
 
             broker = Broker(context.handle)
-            broker.rpc("config.load", with_alternatives(config, broker.resources()))
+            broker.load_config(with_alternatives(config, broker.resources()))
     except Exception as error:
         warn(f"this instance may not align jobs: {error}")
 

@@ -1,7 +1,7 @@
 -- Tell a job what is wrong with its node or its grant, and end it if the site says so.
 
 local import = ...
-local job, settings = import("job").current(), import("settings")
+local job, settings = import("job/shell").current(), import("settings/values")
 
 local trouble = {}
 
@@ -15,8 +15,8 @@ function trouble.refuse(problem, advice)
     if settings.verify() == "fail" then
         job.verdict = "fail"
         pcall(function()
-            import("eventlog").send(job)
-            import("eventlog").wait()
+            import("check/eventlog").send(job)
+            import("check/eventlog").wait()
         end)
         shell.die(("topo: %s: %s; %s"):format(job.host, problem, advice))
     end
@@ -33,8 +33,9 @@ end
 -- Passes on a vendor's warning about a task's masks. A broker uses no GPU itself, and a job that
 -- has GPUs only because it has the whole node may not want them.
 function trouble.warn_of_masks(warning)
-    local command = table.concat(import("job").info().jobspec.tasks[1].command or {}, " ")
-    if import("request").gpus and not (command:find("^%S*flux broker") or command:find("^%S*flux start")) then
+    local command = table.concat(import("job/shell").info().jobspec.tasks[1].command or {}, " ")
+    local is_instance = command:find("^%S*flux broker") or command:find("^%S*flux start")
+    if import("job/request").gpus and not is_instance then
         trouble.say(warning .. "; give each task one GPU, with -o gpu-affinity=per-task")
     end
 end
@@ -58,7 +59,7 @@ local function problems(view, found, mismatches)
             local text = ("GPU %d: expected %s, found it closed to this job (%s)"):format(
                 view.gpu_ids[gpu][1], gpu.name, found[gpu.place].closed)
             -- A job that has GPUs only because it has the whole node may not want them.
-            if import("request").gpus then
+            if import("job/request").gpus then
                 return text, other
             end
             return nil, other or text

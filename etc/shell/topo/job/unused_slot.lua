@@ -7,7 +7,7 @@ local idset = import("idset")
 local spare = {}
 
 local function granted_gpus(job)
-    for _, entry in ipairs(import("job").info().R.execution.R_lite) do
+    for _, entry in ipairs(import("job/shell").info().R.execution.R_lite) do
         if idset.has(entry.rank, job.rank) then
             return idset.parse(entry.children.gpu or "")
         end

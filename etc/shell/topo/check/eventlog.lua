@@ -48,13 +48,13 @@ function eventlog.send(job, fault)
         return
     end
     -- A job on a sound node starts the same way in every mode, so it has not yet asked for the mode.
-    if verdict == "pass" and (shell.options.topo or import("sitefile").mentions("off"))
-        and import("settings").is_off() then
+    if verdict == "pass" and (shell.options.topo or import("settings/file").mentions("off"))
+        and import("settings/values").is_off() then
         verdict = "off"
     end
     local entry = ('{"timestamp":%s,"name":"topo.verify","context":{"version":1,"host":%s,"rank":%d,'
         .. '"node_id":%s,"verdict":%s,"gpus":%s,"problem":%s}}\n'):format(
-        timestamp(), quoted(job.host), job.rank, quoted(import("nodeid")(job.root)),
+        timestamp(), quoted(job.host), job.rank, quoted(import("check/node_id")(job.root)),
         quoted(verdict), quoted(job.addresses), quoted(job.problem or fault))
     local value = {ver = 1, type = "val", data = base64(entry)}
     awaited = broker:send("kvs.commit", {

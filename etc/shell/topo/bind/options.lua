@@ -1,8 +1,8 @@
 -- Turn the user's affinity options into each task's cores and GPUs.
 
 local import = ...
-local affinity, idset, jobs = import("affinity"), import("idset"), import("job")
-local label, request = import("label"), import("request")
+local affinity, idset, jobs = import("bind/cpu_affinity"), import("idset"), import("job/shell")
+local label, request = import("job/label"), import("job/request")
 
 local layout = {}
 local planned
@@ -22,7 +22,7 @@ end
 local function deal(job, view)
     -- A slot is no task under --cores or --tasks-per-node, and every core asked for is to be used.
     local wanted = shell.options["per-resource"] and not request.exclusive and #view.cores or request.cores
-    return import("plan").deal(view.class, view.cores, to_deal(view), job.ntasks, wanted)
+    return import("bind/pairing").deal(view.class, view.cores, to_deal(view), job.ntasks, wanted)
 end
 
 -- For gpu-affinity=per-task. Flux binds in its shell.init, before ours, so this runs at load time.
@@ -37,7 +37,7 @@ function layout.choose_cores()
         return
     end
     local job = jobs.current()
-    local view = job.label and import("view").of(job)
+    local view = job.label and import("job/grant").of(job)
     if not view or not view.gpus[1] or view.cores[#view.cores] >= view.class.ncores then
         return
     end
@@ -65,7 +65,7 @@ local function bound_cores(job, view)
     if mode == "per-task" then
         return affinity.per_task(view.cores, job.ntasks)
     end
-    return mode:find("^map:") and import("maps").cores(mode, job.ntasks, view.class) or nil
+    return mode:find("^map:") and import("bind/user_maps").cores(mode, job.ntasks, view.class) or nil
 end
 
 -- A list of {cores, gpus}, by task.
@@ -75,14 +75,14 @@ function layout.tasks(job, view, mode)
     end
     local cores = bound_cores(job, view)
     if mode == "per-task" and view.gpus[1] then
-        return cores and import("follow")(view.class, cores, to_deal(view)) or deal(job, view)
+        return cores and import("bind/nearest_gpus")(view.class, cores, to_deal(view)) or deal(job, view)
     end
     local tasks = {}
     for t = 1, job.ntasks do
         tasks[t] = {cores = cores and cores[t] or view.cores, gpus = view.gpus}
     end
     if type(mode) == "string" and mode:find("^map:") then
-        import("maps").give_gpus(mode, tasks, view)
+        import("bind/user_maps").give_gpus(mode, tasks, view)
     end
     return tasks
 end

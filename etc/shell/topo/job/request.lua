@@ -12,7 +12,7 @@ local function table_of(value)
     return type(value) == "table" and value or {}
 end
 
-local jobspec = import("job").info().jobspec
+local jobspec = import("job/shell").info().jobspec
 local system = table_of(jobspec.attributes.system)
 local options, attributes = table_of(shell.options.topo), table_of(system.topo)
 

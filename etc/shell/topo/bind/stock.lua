@@ -1,7 +1,7 @@
 -- Put a job's environment back as it would be under stock Flux.
 
 local import = ...
-local environment = import("environment")
+local environment = import("bind/environment")
 
 local stock = {}
 
@@ -28,8 +28,8 @@ end
 function stock.leave_to_flux(job, reason)
     job.verdict, job.problem = "unchecked", reason
     stock.forget_inherited()
-    if shell.options.topo and import("request").report then
-        import("trouble").say("no report: " .. reason)
+    if shell.options.topo and import("job/request").report then
+        import("check/warnings").say("no report: " .. reason)
     end
 end
 

@@ -2,7 +2,7 @@
 -- That one picks GPUs by the job's cores, whatever was granted.
 
 local import = ...
-local environment, MASKS = import("environment"), import("masks").names()
+local environment, MASKS = import("bind/environment"), import("bind/masks").names()
 
 local function is_named(unit, entry)
     return entry == tostring(unit.mask) or tonumber(entry) == (unit.index or false) or entry == unit.uuid
@@ -27,7 +27,7 @@ local function complete(found, changed)
     local named = named_units(found)
     local own = named[1] and import("vendors/" .. named[1].vendor).masks or {}
     if own[2] and #changed == 1 and changed[1] == own[1] then
-        environment.apply(task, MASKS, (import("masks").of(found, named)))
+        environment.apply(task, MASKS, (import("bind/masks").of(found, named)))
     end
 end
 
@@ -53,10 +53,10 @@ return function(job, view, found)
         if rewritten and (#job.gpus == 0 or not is_masked) then
             environment.apply(task, MASKS, masks)
         elseif rewritten then
-            for _, unit in ipairs(import("settings").verify() ~= "off" and named_units(found) or {}) do
+            for _, unit in ipairs(import("settings/values").verify() ~= "off" and named_units(found) or {}) do
                 if not granted[unit.name] and not told then
                     told = true
-                    import("trouble").refuse(
+                    import("check/warnings").refuse(
                         ("task %d: expected GPUs among %s, found that another plugin gave it %s"):format(
                             task.info.rank, job.addresses or "none", unit.name),
                         "with mpibind, ask for whole nodes or add -o mpibind=off")

@@ -1,7 +1,7 @@
 -- The user's own `map:` for cpu-affinity or gpu-affinity.
 
 local import = ...
-local idset, label = import("idset"), import("label")
+local idset, label = import("idset"), import("job/label")
 
 local maps = {}
 
@@ -75,7 +75,7 @@ end
 function maps.give_gpus(mode, tasks, view)
     local sets, outside = maps.parse(mode, #tasks), nil
     if not sets then
-        return import("trouble").say(
+        return import("check/warnings").say(
             "gpu-affinity=map could not be read, so each task has all of the job's GPUs")
     end
     for t, ids in ipairs(sets) do
@@ -87,7 +87,7 @@ function maps.give_gpus(mode, tasks, view)
         end
     end
     if outside then
-        import("trouble").say(
+        import("check/warnings").say(
             ("gpu-affinity=map names GPU %d, which this job was not granted"):format(outside))
     end
 end

@@ -5,7 +5,7 @@
 -- instance, its shells can translate.
 
 local import = ...
-local environment, idset = import("environment"), import("idset")
+local environment, idset = import("bind/environment"), import("idset")
 
 local function is_whole_class(class, cores, gpus)
     local ids = 0

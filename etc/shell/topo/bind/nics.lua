@@ -1,7 +1,7 @@
 -- Each task's nearest NICs.
 
 local import = ...
-local distance = import("label").distance
+local distance = import("job/label").distance
 
 local function closest(class, domain)
     local list, least = {}, math.huge

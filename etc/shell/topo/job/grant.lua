@@ -1,7 +1,7 @@
 -- The scheduler's view of this shell's grant, in the numbers of the node's label.
 
 local import = ...
-local idset, label = import("idset"), import("label")
+local idset, label = import("idset"), import("job/label")
 
 local function checksum(text)
     local sum = 0
@@ -19,7 +19,7 @@ local function build(job)
     local sum = checksum(job.label)
     local usable, inherited = true, nil
     if os.getenv("FLUX_JOB_ID") then -- The broker runs within a job.
-        usable, inherited = import("nested").numbering(job, class, sum)
+        usable, inherited = import("job/child_instance").numbering(job, class, sum)
     end
     if not usable then
         return nil, "this instance has its parent's topology, and other ids: run flux topo reload"
@@ -37,9 +37,9 @@ local function build(job)
     function view.gpu(id)
         return class.gpu_by_id[translated(id)]
     end
-    local mode, jobspec = shell.options["gpu-affinity"], import("job").info().jobspec
+    local mode, jobspec = shell.options["gpu-affinity"], import("job/shell").info().jobspec
     if job.gpus[1] and (mode == nil or mode == "per-task") and jobspec.tasks[1].count.total then
-        job.gpus = import("spare").gpus_beside_cores(job, view)
+        job.gpus = import("job/unused_slot").gpus_beside_cores(job, view)
     end
     view.label_ids = {}
     for _, id in ipairs(job.gpus) do

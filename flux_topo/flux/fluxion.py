@@ -1,17 +1,18 @@
-"""What Fluxion must be told in order to use the graph."""
+"""Fluxion's modules: what they must be told in order to use the graph, and what they hold."""
 
 from __future__ import annotations
 
+import errno
 from typing import Any
 
+from flux_topo.flux.broker import TIMEOUT, Broker, RpcError
 from flux_topo.graph.labelling import FULL_LANES_UP_TO
-from flux_topo.graph.lanes import is_lane, layout_of
+from flux_topo.graph.lanes import CLUSTER, LAYOUT_PROPERTY, Layout, is_lane, layout_of
 from flux_topo.model.resources import ResourceSet
 
 RESOURCE, FEASIBILITY = "sched-fluxion-resource", "sched-fluxion-feasibility"
-CLUSTER = "/cluster0"
-#: On the cluster vertex: the digest of the layout, by which the rewrite knows the graph.
-LAYOUT_PROPERTY = "topo-layout"
+QMANAGER = "sched-fluxion-qmanager"
+CHECK, MATCH = "feasibility.check", f"{RESOURCE}.match"
 
 # A filter on a lane would count nothing, since its cores are counted through the node first, and
 # so would prune every lane. Nor may there be a filter for nodes: after a reload Fluxion charges
@@ -47,3 +48,29 @@ def _tables(filters: str) -> dict[str, Any]:
 def filters_allow_lanes(prune_filters: str) -> bool:
     anchors = {entry.partition(":")[0].strip() for entry in prune_filters.split(",")}
     return not any(anchor == "ALL" or is_lane(anchor) for anchor in anchors)
+
+
+def match_params(broker: Broker, timeout: float = TIMEOUT) -> Any:
+    """Return the options that Fluxion's matcher runs with. Only the instance owner may ask."""
+    return broker.rpc(f"{RESOURCE}.params", rank=0, timeout=timeout)["params"]
+
+
+def queue_stats(broker: Broker, timeout: float = TIMEOUT) -> Any:
+    """Return the policy and the jobs of each of Fluxion's queues."""
+    return broker.rpc(f"{QMANAGER}.stats-get", rank=0, timeout=timeout)["queues"]
+
+
+def check_feasible(broker: Broker, jobspec: Any) -> None:
+    broker.rpc(CHECK, {"jobspec": jobspec})
+
+
+def holds_layout(broker: Broker, layout: Layout, timeout: float = TIMEOUT) -> bool:
+    """Return whether Fluxion's graph has these lanes."""
+    key = {"gp_resource_path": CLUSTER, "gp_key": LAYOUT_PROPERTY}
+    try:
+        answer = broker.rpc(f"{RESOURCE}.get_property", key, rank=0, timeout=timeout)
+    except RpcError as error:
+        if error.errno == errno.ENOENT:
+            return False
+        raise
+    return bool(layout.outdated or answer.get("values") == [layout.digest])

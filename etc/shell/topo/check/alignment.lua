@@ -1,7 +1,7 @@
--- Tell a job that it is not aligned. flux_topo/explain/landing.py has the same rule.
+-- Tell a job that it is not aligned. flux_topo/explain/job_alignment.py has the same rule.
 
 local import = ...
-local idset, request = import("idset"), import("request")
+local idset, request = import("idset"), import("job/request")
 
 -- Domains that are equally near to all of their GPUs count as one place: the first of them.
 local function places_of(class)
@@ -71,9 +71,9 @@ end
 
 -- One line will do for the whole job.
 local function is_told_by_earlier_node(job)
-    local execution = import("job").info().R.execution
+    local execution = import("job/shell").info().R.execution
     for name, ranks in pairs(execution.properties) do
-        local class = name:find("^topo%d+/") and import("label").parse(name)
+        local class = name:find("^topo%d+/") and import("job/label").parse(name)
         for _, entry in ipairs(class and execution.R_lite or {}) do
             local is_earlier = false
             for _, rank in ipairs(idset.parse(entry.rank)) do
@@ -89,8 +89,8 @@ end
 
 return function(job, view)
     local fault = not request.exclusive and fault_of(view.class, view.cores, job.gpus)
-    if fault and import("settings").policy() ~= "none" and not is_told_by_earlier_node(job) then
-        import("trouble").say(
+    if fault and import("settings/values").policy() ~= "none" and not is_told_by_earlier_node(job) then
+        import("check/warnings").say(
             ("this job is not aligned: %s; see flux topo why %s"):format(fault, shell.getenv("FLUX_JOB_ID")))
     end
 end

@@ -45,7 +45,7 @@ function sitefile.choice(key)
         for i = 2, #choices do
             may_differ = may_differ or sitefile.mentions(choices[i])
         end
-        chosen[key] = may_differ and import("settings").one_of(key, choices) or choices[1]
+        chosen[key] = may_differ and import("settings/values").one_of(key, choices) or choices[1]
     end
     return chosen[key]
 end

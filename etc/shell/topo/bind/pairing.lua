@@ -1,7 +1,7 @@
 -- Pair each task's GPUs with the cores beside them. A GPU is in `gpus` once for each share.
 
 local import = ...
-local distance = import("label").distance
+local distance = import("job/label").distance
 
 -- Where the cores go that are in no domain.
 local NOWHERE = 0

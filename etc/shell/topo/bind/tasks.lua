@@ -1,7 +1,7 @@
 -- Give each task the masks of its GPUs, and tell it where it runs.
 
 local import = ...
-local environment, idset = import("environment"), import("idset")
+local environment, idset = import("bind/environment"), import("idset")
 
 local binding = {}
 
@@ -27,7 +27,7 @@ local function describe(view, task, number)
         end
     end
     table.sort(numa)
-    task.nics = import("nics")(view.class, task, number)
+    task.nics = import("bind/nics")(view.class, task, number)
     return {
         FLUX_TOPO_CORES = idset.encode(ids),
         FLUX_TOPO_NUMA = numa[1] and idset.encode(numa),
@@ -38,19 +38,19 @@ end
 
 -- `found` has the node's units, unless no task is to get a GPU.
 function binding.bind(job, view, found)
-    local mode, request = shell.options["gpu-affinity"], shell.options.topo and import("request") or {}
-    local masks = import("masks")
+    local mode, request = shell.options["gpu-affinity"], shell.options.topo and import("job/request") or {}
+    local masks = import("bind/masks")
     local mask_names, units = masks.names(), found or view.class.gpus
     local granted, grant_warning = masks.of(units, view.gpus)
     -- First the whole grant, which holds should anything below fail.
     if mode ~= "off" then
         environment.apply(shell, mask_names, granted)
     end
-    shell.setenv(environment.GRANT, import("view").grant(view))
+    shell.setenv(environment.GRANT, import("job/grant").grant(view))
 
     local tasks = {}
     if (mode or "off") ~= "off" or (shell.options["cpu-affinity"] or "off") ~= "off" then
-        tasks = import("layout").tasks(job, view, mode)
+        tasks = import("bind/options").tasks(job, view, mode)
     else
         for t = 1, job.ntasks do
             tasks[t] = tasks[1] or {cores = view.cores, gpus = view.gpus}
@@ -64,17 +64,17 @@ function binding.bind(job, view, found)
                 its.masks, its.warning = masks.of(units, its.gpus)
             end
             warning = warning or its.warning
-            its.network = request.nic and import("network")(job.root, its.nics) or {}
+            its.network = request.nic and import("bind/nic_variables")(job.root, its.nics) or {}
         end
     end
     if warning and mode ~= "off" then
-        import("trouble").warn_of_masks(warning)
+        import("check/warnings").warn_of_masks(warning)
     end
     if request.report then
-        import("report").print(job, view, tasks)
+        import("bind/report").print(job, view, tasks)
     end
 
-    local watch = mode == "off" and import("mpibind")(job, view, found)
+    local watch = mode == "off" and import("bind/other_plugins")(job, view, found)
     local topo = package.loaded["flux-topo"]
     function topo.start_task()
         local its = tasks[task.info.localid + 1]
@@ -86,7 +86,7 @@ function binding.bind(job, view, found)
         environment.apply(task, environment.FACTS, its.facts)
         environment.apply(task, {}, its.network)
     end
-    source_if_exists(topo.folder .. "/last.lua")
+    source_if_exists(topo.folder .. "/bind/after_plugins.lua")
 end
 
 return binding

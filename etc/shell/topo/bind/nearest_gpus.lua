@@ -1,7 +1,7 @@
 -- Give tasks the nearest GPUs, when Flux or the user has chosen their cores.
 
 local import = ...
-local distance, plan = import("label").distance, import("plan")
+local distance, plan = import("job/label").distance, import("bind/pairing")
 local NOWHERE = plan.NOWHERE
 
 -- For each GPU: 0 if one of `cores` is among its nearest, else 1 more than the way to their domains.

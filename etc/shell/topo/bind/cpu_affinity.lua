@@ -36,7 +36,7 @@ end
 -- Flux caches a shell's tasks and resources when they are first read, for its own plugins too. So
 -- they must not be read before shell.init if a taskmap or an uneven -N and -n may yet change them.
 function affinity.layout_is_final()
-    local info, taskmap = import("job").info(), shell.options.taskmap
+    local info, taskmap = import("job/shell").info(), shell.options.taskmap
     local top = info.jobspec.resources[1]
     local may_be_trimmed = top.type == "node" and not top.exclusive and info.jobspec.tasks[1].count.total
         and not shell.options["per-resource"]

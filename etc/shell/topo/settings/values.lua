@@ -2,13 +2,13 @@
 -- A healthy job needs none of them, so the file is parsed only when one is asked for.
 
 local import = ...
-local request, sitefile = import("request"), import("sitefile")
+local request, sitefile = import("job/request"), import("settings/file")
 
 local VERSION = 1
 local STRICTNESS = {off = 1, warn = 2, fail = 3}
 
 local function say(text)
-    if import("job").current().shell_rank == 0 then
+    if import("job/shell").current().shell_rank == 0 then
         shell.log("topo: " .. text)
     end
 end
@@ -20,7 +20,7 @@ local function site(key)
     if not values then
         local reason = "it cannot be read"
         if text then
-            values, reason = import("toml").parse(text)
+            values, reason = import("settings/toml").parse(text)
         end
         if values and values.version ~= nil and values.version ~= VERSION then
             values, reason = nil, "this flux-topo reads only version = " .. VERSION
@@ -30,7 +30,7 @@ local function site(key)
             say(("%s: %s; the default settings hold"):format(path, reason))
         end
     end
-    return values[import("toml").fold(key)]
+    return values[import("settings/toml").fold(key)]
 end
 
 local function lower(value)

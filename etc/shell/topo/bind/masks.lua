@@ -1,7 +1,7 @@
 -- The variables that show a process certain GPUs, and no others, under every runtime.
 
 local import = ...
-local FLUX_MASK = import("environment").FLUX_MASK
+local FLUX_MASK = import("bind/environment").FLUX_MASK
 
 local masks = {}
 
@@ -51,7 +51,7 @@ function masks.none(label)
         chosen[name] = {}
     end
     local values = values_of(chosen)
-    for name in pairs(import("job").info().jobspec.attributes.system.environment or {}) do
+    for name in pairs(import("job/shell").info().jobspec.attributes.system.environment or {}) do
         if not values[name] and (name:find("VISIBLE") or name:find("MASK") or name:find("ORDINAL")) then
             return masks.names(), values
         end
