@@ -1,4 +1,4 @@
-"""The commands in the two guides, as they are written."""
+"""The commands in the two tutorials, as they are written."""
 
 import re
 import shlex
