@@ -17,7 +17,7 @@ _EXIT_STATUS = {"now": 0, "started": 0, "not-now": 3, "never": 4}
 
 @dataclass(frozen=True)
 class Cause:
-    #: One of the names in docs/explain.md.
+    #: One of the names in docs/reference.md.
     name: str
     text: str
 

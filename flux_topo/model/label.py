@@ -2,7 +2,7 @@
 
 Node properties reach every job's R and every child's R, in any match format, so the label carries
 the scheduler's view to the job shell with no lookup. It is one property because ``flux resource
-list`` takes time exponential in their number. The grammar is in docs/formats.md.
+list`` takes time exponential in their number. The grammar is in docs/reference.md.
 """
 
 from __future__ import annotations

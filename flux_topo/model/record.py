@@ -1,4 +1,4 @@
-"""The node record as JSON, and the rules that every record keeps. See docs/discovery.md."""
+"""The node record as JSON, and the rules that every record keeps. See docs/reference.md."""
 
 from __future__ import annotations
 
