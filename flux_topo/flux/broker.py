@@ -114,7 +114,10 @@ class Broker:
 
     def resource_status(self) -> Any:
         """Return `R` without its graph, and the `drain`, `offline` and `exclude` ranks."""
-        return self.rpc("resource.status", rank=0)
+        from flux_topo.flux.class_tables import with_table
+
+        status = self.rpc("resource.status", rank=0)
+        return {**status, "R": with_table(self, status["R"], of_instance=True)}
 
     def resources(self) -> ResourceSet:
         """Return the instance's R. Any user may ask."""
@@ -123,6 +126,12 @@ class Broker:
     def job_value(self, job: int, key: str) -> Any:
         """A key of the job's, such as "R", as it was first stored."""
         return json.loads(self.rpc("job-info.lookup", {"id": job, "keys": [key], "flags": 0})[key])
+
+    def job_r(self, job: int) -> Any:
+        """Return the job's R, with the class table that it was scheduled with."""
+        from flux_topo.flux.class_tables import with_table
+
+        return with_table(self, self.job_value(job, "R"))
 
     def current_jobspec(self, job: int) -> Any:
         """With every update since it was submitted, and without its environment."""

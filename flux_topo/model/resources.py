@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from flux_topo.errors import InputError
-from flux_topo.model import hostlist, idset
+from flux_topo.model import class_table, hostlist, idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import Label, is_label
 from flux_topo.model.nodeclass import NodeClass
@@ -37,14 +37,16 @@ class Kind(NamedTuple):
 class ResourceSet:
     #: By rank, ascending.
     hosts: Mapping[int, Host]
-    #: The ranks that have each property.
+    #: The ranks that have each property. Labels count as properties here, however R stores them.
     properties: Mapping[str, Ids] = field(default_factory=dict)
     #: The other keys of `execution`, such as the expiration.
     extra: Mapping[str, Any] = field(default_factory=dict)
+    #: The tag to store the labels under, in place of their digest.
+    tag: str = field(default="", compare=False)
 
     @classmethod
-    def from_json(cls, document: Any, name: str = "R") -> ResourceSet:
-        """Read a parsed R that came from `name`."""
+    def from_json(cls, document: Any, name: str = "R", *, as_stored: bool = False) -> ResourceSet:
+        """Read a parsed R that came from `name`. `as_stored` keeps the tag in place of labels."""
         if not isinstance(document, dict) or not isinstance(document.get("execution"), dict):
             raise InputError(f"{name}: not a resource set (R): it has no 'execution' object")
         if document.get("version") != 1:
@@ -52,7 +54,8 @@ class ResourceSet:
                 f"{name}: R has version {document.get('version')!r}; expected the number 1"
             )
         try:
-            return cls._from_execution(dict(document["execution"]))
+            stored = cls._from_execution(dict(document["execution"]))
+            return stored if as_stored else stored.with_labels_from(document)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         except (KeyError, TypeError, AttributeError):
@@ -85,6 +88,31 @@ class ResourceSet:
         }
         return cls(hosts, properties, execution)
 
+    def with_labels_from(self, document: Mapping[str, Any]) -> ResourceSet:
+        """Replace the tag with its labels, from the table of `document`, an R or a graph."""
+        resources = self
+        for tag in filter(class_table.is_tag, self.properties):
+            if table := class_table.table_in(document, tag):
+                resources = resources.with_table(table)
+        return resources
+
+    def with_table(self, table: class_table.Table) -> ResourceSet:
+        """Replace the tag of `table` with its labels."""
+        properties = dict(self.properties)
+        hosts = {rank: self.hosts[rank].name for rank in properties.pop(table["tag"], ())}
+        for label, ranks in class_table.labels_for(table, hosts).items():
+            properties[label] = tuple(sorted({*ranks, *properties.get(label, ())}))
+        return replace(self, properties=properties)
+
+    def with_labels_of_job(self, granted: ResourceSet) -> ResourceSet:
+        """Replace the tag of a child instance with the labels of `granted`, the R of its job."""
+        tag = next(filter(class_table.is_tag, self.properties), None)
+        if tag is None:
+            return self
+        if table := replace(granted.ranked_from_zero(), tag=tag).table:
+            return self.with_table(table)
+        return replace(self, properties={k: v for k, v in self.properties.items() if k != tag})
+
     def to_json(self) -> dict[str, Any]:
         groups: dict[tuple[Ids, Ids], list[int]] = {}
         for rank, host in self.hosts.items():
@@ -103,15 +131,48 @@ class ResourceSet:
             **self.extra,
             "nodelist": [hostlist.encode(host.name for host in self.hosts.values())],
         }
-        if properties := {k: idset.encode(v) for k, v in sorted(self.properties.items()) if v}:
+        if properties := {k: idset.encode(v) for k, v in self.stored_properties.items()}:
             execution["properties"] = properties
-        return {"version": 1, "execution": execution}
+        table = {class_table.KEY: self.table} if self.table else {}
+        return {"version": 1, "execution": execution, **table}
+
+    @cached_property
+    def table(self) -> class_table.Table | None:
+        """The class table that stores the labels. None if there are no labels."""
+        if not self.labels:
+            return None
+        classes = {label: idset.encode(self.properties[label]) for label in {*self.labels.values()}}
+        ranks = self.labels.keys()
+        return class_table.new_table(idset.encode(ranks), self.hostlist(ranks), classes, self.tag)
+
+    @cached_property
+    def stored_properties(self) -> Mapping[str, Ids]:
+        """The properties that Flux sees, by name: the table's tag takes the place of the labels."""
+        stored = {k: ranks for k, ranks in self.properties.items() if ranks and not is_label(k)}
+        if self.table:
+            stored[self.table["tag"]] = tuple(sorted(self.labels))
+        return dict(sorted(stored.items()))
+
+    def holders(self, name: str) -> Iterable[int]:
+        """Return the ranks that a constraint on the property `name` admits."""
+        return self.labels if class_table.is_tag(name) else self.properties.get(name, ())
+
+    def ranked_from_zero(self) -> ResourceSet:
+        """Return the same hosts and properties, with no gaps in the ranks."""
+        new = {old: rank for rank, old in enumerate(self.hosts)}
+        properties = {name: tuple(map(new.__getitem__, r)) for name, r in self.properties.items()}
+        return ResourceSet(dict(enumerate(self.hosts.values())), properties)
 
     @cached_property
     def labels(self) -> Mapping[int, str]:
         """The text of each rank's label. Ranks without topology are not in it."""
         labels: dict[int, str] = {}
         for name in filter(is_label, self.properties):
+            if class_table.is_tag(name):
+                raise InputError(
+                    f"R has the property {name}, and not the class table that it names:"
+                    " run this in its instance, or use the file that flux-topo wrote"
+                )
             for rank in self.properties[name]:
                 if labels.setdefault(rank, name) != name:
                     raise InputError(f"{self.hosts[rank].name} has two class labels")

@@ -17,7 +17,7 @@ def matching(constraints: Mapping[str, Any], resources: ResourceSet) -> frozense
             raise InputError(f"the constraint {operator!r} needs a list")
         if operator == "properties":
             for name in operands:
-                holders = resources.properties.get(name.removeprefix("^"), ())
+                holders = resources.holders(name.removeprefix("^"))
                 ranks = ranks.difference(holders) if name[:1] == "^" else ranks & set(holders)
         elif operator == "hostlist":
             names = {name for text in operands for name in hostlist.parse(text)}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 from flux_topo.errors import InputError
-from flux_topo.model import idset
+from flux_topo.model import class_table, idset
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import classify
 from flux_topo.model.resources import ResourceSet
@@ -25,6 +27,15 @@ def check_labels(resources: ResourceSet, name: str) -> None:
         raise InputError(f"{name}: R has no hosts")
     for problem in label_problems(resources, name):
         raise InputError(problem)
+
+
+def labelled(stored: ResourceSet, document: Mapping[str, Any]) -> ResourceSet:
+    """Return `stored` with the labels in `document`. A job's R may do without them."""
+    resources = stored.with_labels_from(class_table.completed(document))
+    if not resources.extra.get("starttime"):
+        return resources
+    others = {k: ranks for k, ranks in resources.properties.items() if not class_table.is_tag(k)}
+    return replace(resources, properties=others)
 
 
 def label_problems(resources: ResourceSet, where: str) -> Iterator[str]:

@@ -13,6 +13,7 @@ import pytest
 from support.captures import EXPECTED, capture, ids, names
 from support.commands import refusal, topo
 from support.instance import eventually, started
+from support.labels import labels_of
 from support.machines import FIXTURES, SAMPLE
 from support.oracle import Machine, units
 
@@ -118,7 +119,7 @@ def test_hosts_like_one_node_are_written_as_any_others(tmp_path, count):
 def test_the_graph_alone_and_no_graph():
     options = "--xml", SAMPLE, "--hosts", "n[0-1]"
     assert encode(*options, "--graph-only") == encode(*options)["scheduling"]
-    assert encode(*options, "--lanes", "none").keys() == {"version", "execution"}
+    assert encode(*options, "--lanes", "none").keys() == {"version", "execution", "topo"}
 
 
 def test_the_live_node():
@@ -169,7 +170,8 @@ def test_amending_replaces_our_properties_and_follows_shares(tmp_path):
         )
         execution = json.loads(path.read_text())["execution"]
         assert execution["R_lite"][0]["children"]["gpu"] == gpus
-    assert [name[:6] for name in execution["properties"]] == ["nvidia", "topo1/"]
+    assert [name[:6] for name in execution["properties"]] == ["nvidia", "topo2/"]
+    assert len(labels_of(json.loads(path.read_text()))) == 1
 
 
 def test_amending_host_by_host(tmp_path):

@@ -8,6 +8,7 @@ from support import runtimes
 from support.captures import capture
 from support.instance import sandbox, started
 from support.jobs import jobs_in, shares_of
+from support.labels import labels_of
 from support.oracle import Machine
 from support.site import (
     ADDRESSES,
@@ -37,9 +38,7 @@ def warnings(instance):
 
 
 def labels(instance):
-    return [
-        p for p in resources(instance)["execution"].get("properties", ()) if p.startswith("topo")
-    ]
+    return [*labels_of(resources(instance))]
 
 
 def parent_cores(parent, inner, rank=0):

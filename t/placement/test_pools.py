@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support.jobs import Refused
+from support.labels import other_properties
 from support.oracle import SAMPLE
 
 pytestmark = pytest.mark.flux
@@ -14,8 +15,7 @@ SHARE = {"topo": {"share": True}}
 
 
 def pools_of(jobs):
-    properties = jobs.rpc("resource.status")["R"]["execution"]["properties"]
-    return {name: ranks for name, ranks in properties.items() if not name.startswith("topo1/")}
+    return other_properties(jobs.rpc("resource.status")["R"])
 
 
 def reserve(pool):

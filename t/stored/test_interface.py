@@ -14,6 +14,7 @@ import networkx as nx
 import pytest
 from support.commands import refusal, topo
 from support.instance import sandbox
+from support.labels import labels_of
 from support.machines import SAMPLE
 
 import flux_topo
@@ -142,7 +143,7 @@ def test_settings_keys_and_values(tmp_path, turn):
     (tmp_path / "topo.toml").write_text("".join(lines))
     done = topo("encode", "--xml", SAMPLE, env={"FLUX_TOPO_CONFIG": tmp_path / "topo.toml"})
     document = json.loads(done.stdout)
-    assert f"/by:{DOMAINS.split('|')[turn % 3]}/" in "".join(document["execution"]["properties"])
+    assert f"/by:{DOMAINS.split('|')[turn % 3]}/" in "".join(labels_of(document))
     assert ("scheduling" in document) == (SETTINGS["graph.lanes"][turn] != "none")
     assert done.stderr == ""
 

@@ -1,0 +1,178 @@
+"""Keep class tables where every user of an instance can read them: in attributes of rank 0.
+
+Flux drops the table from a configured R and from each job's R, and keeps only the tag. Attributes
+are named after the tag, so a job finds the table that it was scheduled with, or none.
+etc/shell/topo/job/shell.lua reads one node's label in one small request.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import errno
+import json
+import os
+from dataclasses import replace
+from typing import Any
+
+from flux_topo.errors import FluxError, InputError
+from flux_topo.flux import jobid
+from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.model import class_table, idset
+from flux_topo.model.class_table import Table
+from flux_topo.model.resources import ResourceSet
+
+# "test." is the one prefix under which Flux lets a plugin set attributes.
+_TABLE = "test.topo.{tag}"
+#: The labels of a block of ranks, one line for each class: ",0,1,5, LABEL".
+_BLOCK, _RANKS_PER_BLOCK = "test.topo.{tag}.{number}", 32
+#: Set once any job may have been bound by a table.
+_IN_USE = "test.topo.has-class-table"
+
+#: A restart ends all attributes, so the KVS keeps the last tables for the jobs that name them.
+_HISTORY, _HISTORY_LENGTH = "topo.classes.v2", 8
+#: Each tag that running jobs have doubles the work of `flux resource list`.
+_MOST_TAGS_IN_USE = 3
+
+
+def with_table(broker: Broker, document: Any, *, of_instance: bool = False) -> Any:
+    """Return the R of a job, or of the instance, with the table that its tag names.
+
+    If that table is lost, return R without the tag: its nodes then have no topology.
+    """
+    tag = class_table.tag_in(document)
+    if tag is None:
+        return document
+    if table := _look_up(broker, tag, document if of_instance else None):
+        return {**document, class_table.KEY: table}
+    execution = document["execution"]
+    properties = {name: ranks for name, ranks in execution["properties"].items() if name != tag}
+    return {**document, "execution": {**execution, "properties": properties}}
+
+
+def from_enclosing_instance(tag: str) -> Table | None:
+    """Return the table for an R that a Flux command printed. None outside its instance."""
+    try:
+        return _look_up(Broker(), tag)
+    except FluxError:
+        return None
+
+
+def publish(broker: Broker) -> None:
+    """Make the table of the instance's R readable. Call this before a scheduler reads a new R."""
+    table = _find(broker, _instance_r(broker))
+    if table:
+        _set_attributes(broker, table)
+    if broker.jobid() is None:  # An allocation is never restarted.
+        older = [old for old in _history(broker) if not table or old["tag"] != table["tag"]]
+        for old in older:
+            if not _published(broker, old["tag"]):
+                _set_attributes(broker, old)
+        if table:
+            _save_history(broker, [*older, table][-_HISTORY_LENGTH:])
+
+
+def with_few_tags(broker: Broker, resources: ResourceSet) -> ResourceSet:
+    """Return `resources` under the instance's present tag, if running jobs already have many.
+
+    Jobs with that tag then see the new table, so their ids must name the same devices in it.
+    """
+    status = broker.rpc("resource.sched-status", rank=0)
+    in_use = status["allocated"]["execution"].get("properties") or {}
+    tag = class_table.tag_in(status["all"])
+    if tag not in in_use or sum(map(class_table.is_tag, in_use)) < _MOST_TAGS_IN_USE:
+        return resources
+    old = broker.resources()
+    if any(_devices(old, rank) != _devices(resources, rank) for rank in idset.parse(in_use[tag])):
+        return resources
+    return replace(resources, tag=tag or "")
+
+
+def _devices(resources: ResourceSet, rank: int) -> object:
+    """Return the CPUs and GPUs that the ids of `rank` name."""
+    node = resources.kind_of(rank).node_class if rank in resources.hosts else None
+    return node and (node.cpus, {i: (g.identity, g.mode) for i, g in node.gpu_by_id.items()})
+
+
+def _look_up(broker: Broker, tag: str, own: Any = None) -> Table | None:
+    """Return the table called `tag`. `own` is the instance's R, if the caller has it."""
+    published = _published(broker, tag)
+    if published and class_table.table_in(own or {}, tag) in (None, published):
+        return published
+    own = own or _instance_r(broker)
+    table = _find(broker, own) if class_table.tag_in(own) == tag else None
+    if table and table != published:
+        # R was loaded by hand. Only the instance owner may set attributes, as its frobnicator does.
+        with contextlib.suppress(RpcError):
+            _set_attributes(broker, table)
+    return table
+
+
+def _instance_r(broker: Broker) -> Any:
+    return broker.rpc("resource.status", rank=0)["R"]
+
+
+def _published(broker: Broker, tag: str) -> Table | None:
+    text = broker.attribute(_TABLE.format(tag=tag), rank=0)
+    return json.loads(text) if text else None
+
+
+def _find(broker: Broker, own: Any) -> Table | None:
+    """Return the table of the instance's R, from where R came from, in the instance's ranks."""
+    tag = class_table.tag_in(own)
+    if tag is None:
+        return None
+    resources = ResourceSet.from_json(own, "the instance's R", as_stored=True)
+    if table := class_table.table_in(own, tag) or _from_configured_files(broker, tag):
+        resources = resources.with_table(table)
+    elif (job := broker.jobid()) and broker.parent_uri():  # It was not seeded.
+        granted = broker.parent().job_r(jobid.decode(job))
+        if class_table.tag_in(granted) == tag:
+            resources = resources.with_labels_of_job(ResourceSet.from_json(granted, "the job's R"))
+    return None if tag in resources.properties else replace(resources, tag=tag).table
+
+
+def _from_configured_files(broker: Broker, tag: str) -> Table | None:
+    from flux_topo.model.loading import read_table
+
+    config = broker.config(rank=0).get("resource", {})
+    for path in filter(None, (config.get("path"), config.get("scheduling"))):
+        with contextlib.suppress(InputError):
+            # Flux opens a relative path from the broker's directory.
+            if table := read_table(os.path.join(f"/proc/{broker.pid()}/cwd", path), tag):
+                return table
+    return None
+
+
+def _set_attributes(broker: Broker, table: Table) -> None:
+    blocks: dict[int, dict[str, list[int]]] = {}
+    for label, ranks in table["classes"].items():
+        for rank in idset.parse(ranks):
+            blocks.setdefault(rank // _RANKS_PER_BLOCK, {}).setdefault(label, []).append(rank)
+    values = {
+        _BLOCK.format(tag=table["tag"], number=number): "".join(
+            f",{','.join(map(str, ranks))}, {label}\n" for label, ranks in block.items()
+        )
+        for number, block in blocks.items()
+    }
+    # The whole table goes last, since readers take it to mean that the blocks are there.
+    values |= {_IN_USE: "1", _TABLE.format(tag=table["tag"]): json.dumps(table)}
+    for name, value in values.items():
+        broker.rpc("attr.set", {"name": name, "value": value}, rank=0)
+
+
+def _history(broker: Broker) -> Any:
+    request = {"key": _HISTORY, "namespace": "primary", "flags": 0}
+    try:
+        value = broker.rpc("kvs.lookup", request, rank=0)["val"]
+    except RpcError as error:
+        if error.errno == errno.ENOENT:
+            return []
+        raise
+    return json.loads(base64.b64decode(value["data"]))
+
+
+def _save_history(broker: Broker, tables: list[Table]) -> None:
+    data = base64.b64encode(json.dumps(tables).encode()).decode()
+    write = {"key": _HISTORY, "flags": 0, "dirent": {"ver": 1, "type": "val", "data": data}}
+    broker.rpc("kvs.commit", {"namespace": "primary", "flags": 0, "ops": [write]}, rank=0)
