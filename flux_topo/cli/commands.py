@@ -7,7 +7,7 @@ import io
 import os
 import signal
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
@@ -83,6 +83,15 @@ def group() -> None:
       flux-topo encode --xml node.xml --hosts 'n[0-3]' > R.json
       flux topo why JOBID
     """
+    from flux_topo.model import class_table
+
+    class_table.fallback = _table_of_instance
+
+
+def _table_of_instance(tag: str) -> dict[str, Any] | None:
+    from flux_topo.flux.class_tables import from_enclosing_instance
+
+    return from_enclosing_instance(tag)
 
 
 def run() -> None:

@@ -14,6 +14,7 @@ from flux_topo.deploy.reload_target import Current
 from flux_topo.errors import FluxError, TopoError
 from flux_topo.files import atomic_output
 from flux_topo.flux import scheduler
+from flux_topo.flux.class_tables import publish, with_few_tags
 from flux_topo.flux.resources import load_r, whole_r
 from flux_topo.graph.lanes import layout_of
 from flux_topo.graph.node_stream import roster_of
@@ -27,7 +28,7 @@ _Writer = Callable[[IO[str]], object]
 class Store:
     def __init__(self, current: Current, resources: ResourceSet) -> None:
         """Refuses, before anything has changed, an R that could not be replaced."""
-        self._current, self._resources = current, resources
+        self._current, self._resources = current, with_few_tags(current.broker, resources)
         table = current.config.get("resource", {})
         if "config" in table:
             raise TopoError(
@@ -97,6 +98,7 @@ class Store:
         module = scheduler.configured_module("resource", self._current.config)
         scheduler.unload(broker, [module])
         scheduler.load(broker, [module])
+        publish(broker)
 
 
 def _copier(path: str) -> _Writer:

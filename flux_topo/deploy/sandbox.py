@@ -42,7 +42,7 @@ def run_sandbox(
         raise FluxError("this needs Flux, and there is no `flux` on PATH")
     with tempfile.TemporaryDirectory(prefix="flux-topo-") as scratch:
         folder = Path(scratch)
-        resources = _ranked_from_zero(resources)
+        resources = resources.ranked_from_zero()  # Flux would, and leave gaps in the graph.
         write_resources(roster_of(resources), folder / "R.json")
         config: dict[str, Any] = {"resource": {"path": str(folder / "R.json"), "noverify": True}}
         env = {**os.environ, **plugin_environment(os.environ)}
@@ -54,13 +54,6 @@ def run_sandbox(
         (folder / "config.json").write_text(json.dumps(topo_config(config, resources)))
         launcher += f"--config-path={folder / 'config.json'}", *flux_options
         return _wait([*launcher, "--", *command] if command else launcher, env)
-
-
-def _ranked_from_zero(resources: ResourceSet) -> ResourceSet:
-    """Flux would close any gaps in R's ranks, and leave them in the graph."""
-    new = {old: rank for rank, old in enumerate(resources.hosts)}
-    properties = {name: tuple(map(new.__getitem__, r)) for name, r in resources.properties.items()}
-    return ResourceSet(dict(enumerate(resources.hosts.values())), properties)
 
 
 def _one_broker(folder: Path, names: list[str], config: dict[str, Any]) -> list[str]:

@@ -85,7 +85,7 @@ def why(broker: Broker, job: int, settings: Settings) -> Answer:
     answer = replace(answer, verdict="started", nodes=listing.get("nodelist"))
     if jobspec is None:
         return replace(answer, causes=(_HIDDEN,))
-    granted = ResourceSet.from_json(broker.job_value(job, "R"), "the job's R")
+    granted = ResourceSet.from_json(broker.job_r(job), "the job's R")
     check_labels(granted, "the job's R")
     shape = request and request.shape
     if not (shape and shape.gpus) or shape.exclusive:

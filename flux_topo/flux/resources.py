@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from flux_topo.flux.broker import R_TIMEOUT, Broker
+from flux_topo.flux.class_tables import publish
 
 
 def whole_r(broker: Broker) -> Any:
@@ -26,6 +27,7 @@ def load_r(broker: Broker, write: Callable[[IO[str]], object], *, force: bool = 
         stream.flush()
         request = {"path": stream.name, "xml": False, "force": force}
         broker.rpc("resource.reload", request, rank=0, timeout=R_TIMEOUT)
+    publish(broker)
 
 
 def usage(broker: Broker) -> Any:

@@ -10,6 +10,7 @@ from flux_topo.errors import InputError
 from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, read_text
 from flux_topo.graph.labelling import site_class, whole_host, with_classes, without_topology
 from flux_topo.graph.lanes import foreign_types
+from flux_topo.model import class_table
 from flux_topo.model.idset import Ids
 from flux_topo.model.loading import parse_without_graph
 from flux_topo.model.node import NodeRecord
@@ -41,7 +42,7 @@ def read_to_amend(path: StrPath) -> tuple[ResourceSet, dict[str, Any]]:
             " if that is meant, take out its scheduling key"
         )
     resources = ResourceSet.from_json(document, name)
-    own = "version", "execution", "scheduling"
+    own = "version", "execution", "scheduling", class_table.KEY
     return resources, {key: value for key, value in document.items() if key not in own}
 
 

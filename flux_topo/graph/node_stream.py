@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from flux_topo.graph.from_records import new_cluster
 from flux_topo.graph.labelling import lane_set, with_current_labels
 from flux_topo.graph.lanes import Layout, layout_of
-from flux_topo.model import hostlist
+from flux_topo.model import class_table, hostlist
 from flux_topo.model.hostlist import Hostlist
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.resources import Kind, ResourceSet
@@ -37,7 +37,7 @@ def roster_of(resources: ResourceSet) -> Roster:
 
     def nodes() -> Iterator[Entry]:
         properties: dict[int, tuple[str, ...]] = {}
-        for name, ranks in sorted(resources.properties.items()):
+        for name, ranks in resources.stored_properties.items():
             properties.update((rank, (*properties.get(rank, ()), name)) for rank in ranks)
         for rank, host in resources.hosts.items():
             yield Entry(rank, host.name, resources.kind_of(rank), properties.get(rank, ()))
@@ -56,6 +56,9 @@ def roster_alike(record: NodeRecord, hosts: Hostlist, settings: Settings) -> Ros
     execution = one.document["execution"]
     execution["R_lite"][0]["rank"] = ranks
     execution["nodelist"] = [hostlist.encode(hosts)]
+    table = class_table.new_table(ranks, execution["nodelist"][0], {kind.label: ranks})
+    one.document[class_table.KEY] = table
+    properties = tuple(table["tag"] if class_table.is_tag(name) else name for name in properties)
     execution["properties"] = dict.fromkeys(properties, ranks)
     return one._replace(
         size=size, nodes=lambda: (Entry(*pair, kind, properties) for pair in enumerate(hosts))

@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 from flux_topo.graph.blueprint import Blueprint, blueprint_of
 from flux_topo.graph.lanes import CLUSTER, LAYOUT_PROPERTY, Layout
 from flux_topo.graph.node_stream import Entry, Roster
+from flux_topo.model import class_table
 from flux_topo.model.resources import Kind
 
 Draw = Callable[[Kind, Layout], Blueprint]
@@ -58,7 +59,8 @@ def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
     for template, _, ids in _numbered(roster, templates):
         yield f'{comma}{{"source":"0","target":"{ids.node}{template.edges(ids)}"}}'
         comma = ","
-    yield "]}}"
+    table = roster.document.get(class_table.KEY)
+    yield f']}},"{class_table.KEY}":{_dumps(table)}}}' if table else "]}}"
 
 
 class _Ids(NamedTuple):

@@ -46,7 +46,7 @@ def grant_of(broker: Broker) -> Grant | None:
     job = broker.jobid()
     if job is None or broker.parent_uri() is None:
         return None
-    return Grant.from_json(broker.parent().job_value(jobid.decode(job), "R"))
+    return Grant.from_json(broker.parent().job_r(jobid.decode(job)))
 
 
 def is_made_from(broker: Broker, grant: Grant) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from flux_topo.errors import InputError, TopoError
 from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker
+from flux_topo.flux.class_tables import with_table
 from flux_topo.flux.config import topo_config
 from flux_topo.flux.resources import load_r
 from flux_topo.flux.shared_state import inherited_policy, set_inherited_policy
@@ -27,7 +28,7 @@ class Seed:
 
     def __init__(self, handle: Any, job_r: Mapping[str, Any]) -> None:
         broker = Broker(handle)
-        self._grant = Grant.from_json(job_r)
+        self._grant = Grant.from_json(with_table(broker.parent(), job_r))
         wanted = is_made_from(broker, self._grant)
         self._parts, self._failures = (
             inherit(broker, self._grant, in_rc1=True) if wanted else ({}, {})
@@ -37,7 +38,8 @@ class Seed:
     def plant(self, handle: Any, own_r: Mapping[str, Any], *, fluxion: bool) -> str | None:
         """Replace R, before any scheduler has read it. Returns what kept the graph out, if any."""
         broker, grant = Broker(handle), self._grant
-        resources = ResourceSet.from_json(own_r, "the instance's R")
+        resources = ResourceSet.from_json(own_r, "the instance's R", as_stored=True)
+        resources = resources.with_labels_of_job(grant.resources)
         classes = classes_of(self._parts, resources)
         if self._policy:
             set_inherited_policy(broker, self._policy)

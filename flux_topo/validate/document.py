@@ -14,7 +14,7 @@ from flux_topo.model import idset
 from flux_topo.model.record import KIND, check_record_version, parse_record, record_problems
 from flux_topo.model.resources import ResourceSet
 from flux_topo.validate.graph import Graph
-from flux_topo.validate.labels import label_problems
+from flux_topo.validate.labels import label_problems, labelled
 from flux_topo.validate.resources import (
     class_problems,
     disagreements,
@@ -85,20 +85,21 @@ def _graph_steps(document: Any, tables: Tables) -> Iterator[Iterator[str]]:
     yield chain(schema_problems(document, "jgf"), tables.schema_problems)
     graph = Graph(tables)
     yield graph.problems(needs_ranks=False)
-    resources = resources_of(graph)
+    resources = resources_of(graph).with_labels_from(document)
     yield label_problems(resources, "graph")
     yield class_problems(resources, graph)
 
 
 def _r_steps(document: Any, tables: Tables) -> Iterator[Iterator[str]]:
     yield chain(schema_problems(document, "r"), tables.schema_problems)
-    resources = ResourceSet.from_json(document, "execution")
+    stored = ResourceSet.from_json(document, "execution", as_stored=True)
+    resources = labelled(stored, document)
     yield _stray_properties(document["execution"].get("properties", {}), resources)
     yield label_problems(resources, "execution.properties")
     if _has_graph(document):
         graph = Graph(tables)
         yield graph.problems(needs_ranks=True)
-        yield disagreements(resources, graph, tables.where)
+        yield disagreements(stored, graph, tables.where)
         yield class_problems(resources, graph)
         if "writer" in document["scheduling"] and not graph.is_allocation():
             yield iter(["scheduling.writer: must be absent, or Fluxion does not load the graph"])

@@ -31,7 +31,7 @@ def resources_of(graph: Graph) -> ResourceSet:
 
 
 def disagreements(resources: ResourceSet, graph: Graph, where: str) -> Iterator[str]:
-    """Where R and its graph have other hosts, ids or properties."""
+    """Where R, as it is stored, and its graph have other hosts, ids or properties."""
     drawn = resources_of(graph)
     if missing := resources.hosts.keys() - drawn.hosts.keys():
         hosts = resources.hostlist(missing)[:60]

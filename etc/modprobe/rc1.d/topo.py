@@ -93,9 +93,31 @@ def plant(context):
 
 
 @task(
+    "topo-classes",
+    ranks="0",
+    after=["resource", "kvs"],
+    before=["job-manager"],
+    needs=["resource"],
+    needs_config=["resource.path"],
+)
+def publish_classes(context):
+    """Flux keeps only the tag of a configured R's class table. Job shells need the table."""
+    try:
+        properties = ask(context.handle, "resource.status")["R"]["execution"].get("properties", ())
+        if any(re.match(r"topo[0-9]+/", name) for name in properties):
+            find_package()
+            from flux_topo.flux.broker import Broker
+            from flux_topo.flux.class_tables import publish
+
+            publish(Broker(context.handle))
+    except Exception as error:
+        warn(f"jobs with GPUs may fail, since R's class table was not read: {error}")
+
+
+@task(
     "topo-order",
     ranks="0",
-    after=["resource"],
+    after=["resource", "topo-classes"],
     before=["job-manager"],
     needs=["resource"],
     needs_config=["bootstrap", "resource.path"],
@@ -114,7 +136,7 @@ def check_order(context):
 @task(
     "topo-config",
     ranks="0",
-    after=["resource", "topo-order"],
+    after=["resource", "topo-classes", "topo-order"],
     before=["job-manager"],
     needs=["resource"],
     needs_config=["resource.path", "ingest.frobnicator.plugins"],

@@ -31,7 +31,7 @@ function layout.choose_cores()
     if mode ~= "" and mode ~= "per-task" then
         return
     elseif not affinity.layout_is_final() then
-        if jobs.label() and (request.gpus or request.exclusive) then
+        if jobs.topology_property() and (request.gpus or request.exclusive) then
             affinity.set("per-task")
         end
         return

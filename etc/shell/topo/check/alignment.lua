@@ -69,18 +69,22 @@ local function fault_of(class, cores, ids)
     end
 end
 
--- One line will do for the whole job.
+-- One line will do for the whole job. Look at the nearest ranks first, whose labels are at hand.
 local function is_told_by_earlier_node(job)
-    local execution = import("job/shell").info().R.execution
-    for name, ranks in pairs(execution.properties) do
-        local class = name:find("^topo%d+/") and import("job/label").parse(name)
-        for _, entry in ipairs(class and execution.R_lite or {}) do
-            local is_earlier = false
-            for _, rank in ipairs(idset.parse(entry.rank)) do
-                is_earlier = is_earlier or rank < job.rank and idset.has(ranks, rank)
-            end
-            local cores, gpus = entry.children.core or "", entry.children.gpu or ""
-            if is_earlier and fault_of(class, idset.parse(cores), idset.parse(gpus)) then
+    local jobs, held, judged = import("job/shell"), {}, {}
+    for _, entry in ipairs(jobs.info().R.execution.R_lite) do
+        judged[entry.children] = {}
+        for _, rank in ipairs(idset.parse(entry.rank)) do
+            held[rank] = entry.children
+        end
+    end
+    for rank = job.rank - 1, 0, -1 do
+        local ids = held[rank]
+        local text = ids and jobs.label(rank)
+        if text and not judged[ids][text] then
+            judged[ids][text] = true
+            local class = import("job/label").parse(text)
+            if class and fault_of(class, idset.parse(ids.core or ""), idset.parse(ids.gpu or "")) then
                 return true
             end
         end
