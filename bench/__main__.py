@@ -18,6 +18,7 @@ NAMES = (
     "throughput",
     "alignment",
     "shell",
+    "classes",
     "seeding",
     "startup",
     "preflight",

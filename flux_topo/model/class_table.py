@@ -72,6 +72,11 @@ def labels_for(table: Table, hosts: Mapping[int, str]) -> dict[str, Ids]:
 
     Flux may have given the hosts other ranks since the table was written. Names then identify them.
     """
+    if table.get("version") != VERSION:
+        raise InputError(
+            f"its class table has version {table.get('version')!r:.20}, and this flux-topo reads"
+            f" {VERSION}: upgrade flux-topo"
+        )
     try:
         names = dict(zip(idset.parse(table["ranks"]), hostlist.parse(table["nodelist"])))
         labels = {

@@ -1,0 +1,126 @@
+"""Case 32: nodes that differ only in the name of a NIC cost no more than equal nodes."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from support.commands import refusal, topo
+from support.jobs import lane_in, sandbox_jobs
+from support.labels import labels_of
+from support.machines import SAMPLE
+
+import flux_topo
+from flux_topo.graph.from_records import new_cluster
+from flux_topo.graph.lanes import layout_of
+from flux_topo.model.resources import ResourceSet
+from flux_topo.settings import Settings
+
+NODE = flux_topo.discover_node(SAMPLE)
+
+
+def with_nic(**changes):
+    return replace(NODE, nics=(replace(NODE.nics[0], **changes), *NODE.nics[1:]))
+
+
+def renamed(count):
+    return {f"n{rank}": with_nic(name=f"ib{rank}") for rank in range(count)}
+
+
+def nic_names(resources):
+    hosts = resources.hosts.items()
+    return {host.name: resources.kind_of(rank).node_class.nics[0].name for rank, host in hosts}
+
+
+@pytest.fixture(scope="module")
+def many():
+    return new_cluster(renamed(200), Settings())
+
+
+def test_200_classes_take_one_property(many):
+    document = many.to_json()
+    assert [name[:6] for name in document["execution"]["properties"]] == ["nvidia", "topo2/"]
+    assert len(labels_of(document)) == 200
+    assert nic_names(ResourceSet.from_json(document)) == {f"n{i}": f"ib{i}" for i in range(200)}
+
+
+def test_the_planner_sees_one_kind_with_the_lanes_of_the_graph(many):
+    assert (len(many.kinds), len(many.for_placement.kinds)) == (200, 1)
+    assert layout_of(many.for_placement).digest == layout_of(many).digest
+
+
+def test_only_names_and_addresses_are_merged():
+    last = NODE.gpus[-1]
+    moved = replace(
+        last, identity=last.identity._replace(pci=flux_topo.PciAddress.parse("0000:e0:00.0"))
+    )
+    records = {
+        "plain": NODE,
+        "renamed": with_nic(name="ib9"),
+        "other-slot": replace(NODE, gpus=(*NODE.gpus[:-1], moved)),
+        "fewer-gpus": replace(NODE, gpus=NODE.gpus[:-1]),
+        "no-nics": replace(NODE, nics=()),
+        "far-nic": with_nic(cores=NODE.nics[-1].cores, numa=NODE.nics[-1].numa),
+    }
+    resources = new_cluster(records, Settings())
+    assert len(resources.kinds) == 6
+    assert [*resources.for_placement.kinds.values()] == [(0, 1, 2), (3,), (4,), (5,)]
+    assert layout_of(resources.for_placement).digest == layout_of(resources).digest
+
+
+@pytest.mark.parametrize(
+    ("hosts", "expected"),
+    [
+        ("n2,n0,n1", {"n2": "ib2", "n0": "ib0", "n1": "ib1"}),
+        ("n0,m1,n2", {"n0": "ib0", "m1": "ib1", "n2": "ib2"}),
+    ],
+    ids=["reranked", "renamed"],
+)
+def test_a_label_follows_its_host(hosts, expected):
+    document = new_cluster(renamed(3), Settings()).to_json()
+    document["execution"]["nodelist"] = [hosts]
+    assert nic_names(ResourceSet.from_json(document)) == expected
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda r: r.pop("topo"), "not the class table that it names"),
+        (lambda r: r.update(topo=[]), "not the class table that it names"),
+        (lambda r: r["topo"].update(tag="topo2/00000000"), "not the class table that it names"),
+        (lambda r: r["topo"].update(classes=[]), "class table is damaged"),
+        (lambda r: r["topo"].pop("nodelist"), "class table is damaged"),
+        (lambda r: r["topo"].update(version=3), "class table has version 3"),
+        (lambda r: r["topo"]["classes"].popitem(), "class table has no host n2"),
+        (lambda r: r["execution"].update(nodelist=["new,n0,n1"]), "class table has no host new"),
+    ],
+)
+def test_a_bad_table_gets_one_line(damage, words):
+    document = new_cluster(renamed(3), Settings()).to_json()
+    damage(document)
+    assert words in refusal("show", "-", stdin=json.dumps(document))
+
+
+@pytest.mark.flux
+def test_an_instance_of_200_classes(tmp_path):
+    flux_topo.encode_cluster(renamed(200), tmp_path / "R", lanes="lean")
+    with sandbox_jobs("--resources", tmp_path / "R") as jobs:
+        top = jobs.instance
+        job = jobs.submit(n=3, N=3, c=2, g=1, topo={"policy": "restricted"})
+        assert (lane_in(jobs.jobspec(job)), len(jobs.grant(job))) == ("lane", 3)
+
+        # Flux tries every subset of these.
+        for state in jobs.rpc("resource.sched-status").values():
+            assert len(state["execution"].get("properties", ())) <= 2
+        listed = top.flux("resource", "list", "-sall", "-no", "{nnodes} {properties}")
+        [tag] = {name for name in listed.split()[1].split(",") if name != "nvidia-h100-80gb"}
+        assert (listed.split()[0], len(tag)) == ("200", len("topo2/0123abcd"))
+        assert "ib" not in top.flux("job", "info", job, "R")
+
+        [pool] = json.loads(top.flux("topo", "status", "--json"))["pools"]
+        assert (pool["used"], pool["free"], pool["aligned"]) == (3, 1597, True)
+
+        # What Flux prints lacks the table, and still reads within the instance.
+        printed = top.flux("resource", "R", "--include=n77")
+        assert "ib77" in topo("show", "-", stdin=printed, env=top.env).stdout
+        assert "valid" in topo("validate", "-", stdin=printed, env=top.env).stdout
+        assert "run this in its instance" in refusal("show", "-", stdin=printed)
