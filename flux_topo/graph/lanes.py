@@ -18,7 +18,7 @@ from flux_topo.graph.places import NO_DOMAIN, Place, domains_of, places_of
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import GRAPH_VERSION, LANE_SETS, Label
 from flux_topo.model.nodeclass import ClassGpu, NodeClass
-from flux_topo.model.resources import Kind, ResourceSet
+from flux_topo.model.resources import Kind, ResourceSet, representatives
 
 CLUSTER = "/cluster0"
 #: On the cluster vertex: the digest of the layout, by which the rewrite knows the graph.
@@ -69,8 +69,10 @@ class Layout:
 
     @cached_property
     def digest(self) -> str:
+        """The same for R and for its `for_placement`."""
+        counted = {*representatives({k for kinds in self.types.values() for k in kinds}).values()}
         content = [
-            (name, [(*kind, *map(tuple, lanes)) for kind, lanes in by_kind.items()])
+            (name, [(*k, *map(tuple, lanes)) for k, lanes in by_kind.items() if k in counted])
             for name, by_kind in self.types.items()
         ]
         return f"{zlib.crc32(repr(content).encode()):08x}"

@@ -122,7 +122,7 @@ class Observer:
             self.config = self.broker.config()
         status = self.broker.resource_status()
         if status["R"] != self._status.get("R"):
-            self._resources = ResourceSet.from_json(status["R"], "the instance's R")
+            self._resources = ResourceSet.from_json(status["R"], "the instance's R").for_placement
             self._verdict = None
         if status != self._status:
             down = status["offline"], *status["drain"]
