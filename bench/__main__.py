@@ -32,7 +32,6 @@ def main(names: list[str]) -> None:
         sys.exit(f"bench: there is no {min(unknown)!r}; there are {', '.join(NAMES)}")
     if not shutil.which("flux") or not (TOP.parent / "shared" / "topologies").is_dir():
         sys.exit("bench: this needs flux on PATH, and the captures in ../shared/topologies")
-    sys.path.insert(0, str(TOP / "t"))  # The benchmarks drive and judge Flux as the tests do.
     os.environ["FLUX_TOPO_CONFIG"] = os.devnull
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     RESULTS.mkdir(parents=True, exist_ok=True)

@@ -6,11 +6,10 @@ import statistics
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from support.oracle import SAMPLE, Machine
-
 from bench.instances import OURS, STOCK, TREEPOOL, instance_of
 from bench.report import Row
 from bench.trace import replay, trace
+from harness.machine import SAMPLE, Machine
 
 NODES, JOBS, SEEDS = 4, 400, 5
 MACHINES = SAMPLE, "tioga-mi250x", "ipa-h100"

@@ -12,9 +12,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from support.captures import capture
-
 from bench.report import Row
+from harness.machine import xml_of
 
 NODES = 11_520
 
@@ -26,14 +25,14 @@ class Cost(NamedTuple):
 
 def run() -> list[Row]:
     def encode(nodes: int, *options: str) -> list[str]:
-        xml = str(capture("tuolumne-mi300a-spx"))
+        xml = str(xml_of("tuolumne-mi300a-spx"))
         return ["flux-topo", "encode", "--xml", xml, f"--hosts=tuo[1-{nodes}]", *options]
 
     with tempfile.TemporaryDirectory() as scratch:
         ours, flat, theirs, bare = (Path(scratch, name) for name in ("a", "b", "c", "d"))
         labels = _cost(encode(NODES, "--lanes=none"), bare)
         document = json.loads(bare.read_text())
-        del document["execution"]["properties"]
+        del document["execution"]["properties"], document["topo"]
         flat.write_text(json.dumps(document))
         ion_r = ["flux", "ion-R", "encode", f"--input={flat}"]
         # In turns, so that a change in the machine's load falls on both.

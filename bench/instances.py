@@ -9,15 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from support.commands import run, topo
-from support.instance import started
-from support.jobs import Jobs, jobs_in
-from support.oracle import Machine, xml_of
-
 from flux_topo.deploy.environment import plugin_environment
 from flux_topo.flux.config import topo_config
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
+from harness.commands import run, topo
+from harness.instance import started
+from harness.jobs import Jobs, jobs_in
+from harness.machine import Machine, xml_of
 
 OURS, LABELS = "flux-topo", "labels only"
 STOCK, FLAT_JGF, TREEPOOL = "stock Fluxion", "flat JGF", "TreePool"
@@ -43,7 +42,7 @@ def instance_of(
         if who in (OURS, LABELS):
             config = topo_config(config, ResourceSet.from_json(r))
         else:
-            del r["execution"]["properties"]
+            del r["execution"]["properties"], r["topo"]
         if who == FLAT_JGF:
             r = json.loads(run("flux", "ion-R", "encode", stdin=json.dumps(r)).stdout)
         if who == TREEPOOL:

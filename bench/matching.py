@@ -9,11 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from support.jobs import Jobs
-from support.oracle import Machine
-
 from bench.instances import FLAT_JGF, LABELS, OURS, STOCK, instance_of
 from bench.report import Row
+from harness.jobs import Jobs
+from harness.machine import Machine
 
 MATCHES, FAILURES, ROUNDS = 500, 10, 11
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import statistics
 import time
 
-from support.jobs import lane_in
-
 from bench.instances import OURS, STOCK, instance_of
 from bench.report import Row
+from harness.jobs import lane_in
 
 JOBS, ROUNDS = 2000, 7
 _SHAPES = (1, 2, 1), (4, 2, 1), (1, 4, 4), (4, 4, 4)

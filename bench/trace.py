@@ -11,7 +11,7 @@ import random
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from support.jobs import Jobs, shares_of
+from harness.jobs import Jobs, shares_of
 
 LOAD = 0.8
 

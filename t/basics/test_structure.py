@@ -47,6 +47,18 @@ def test_imports_follow_the_flow():
                 assert other == own or STAGE[other] < STAGE[own], f"{path} imports {node.module}"
 
 
+def test_the_benchmarks_import_nothing_of_the_tests():
+    top = Path(__file__).parents[2]
+    of_tests = {"t", "pytest", *(path.stem for path in (top / "t").iterdir())}
+    sources = [*top.glob("bench/*.py"), *top.glob("harness/*.py")]
+    assert sources
+    for path in sources:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                for name in [getattr(node, "module", None) or alias.name for alias in node.names]:
+                    assert name.split(".")[0] not in of_tests, f"{path} imports {name}"
+
+
 def test_only_one_package_names_flux_s_services():
     names = re.compile(r'broker(\(\))?\.(rpc\w*|send|attribute)\(|"sched-(fluxion|simple)', re.I)
     users = {path.parent.name for path in PACKAGE.rglob("*.py") if names.search(path.read_text())}

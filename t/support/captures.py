@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from harness.machine import ids as ids
+
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 _EXPECTED = SHARED / "topologies" / "expected.json"
 _ABSENT = "the captures in ../shared are absent"
@@ -37,9 +39,3 @@ def names(where=lambda facts: True):
     """Parameters for each capture whose facts pass `where`."""
     absent = pytest.param("absent", marks=pytest.mark.skip(reason=_ABSENT))
     return [name for name, facts in EXPECTED.items() if where(facts)] or [absent]
-
-
-def ids(text):
-    """The numbers in an idset, read without the product's parser."""
-    spans = [part.split("-") for part in text.split(",") if part]
-    return [i for span in spans for i in range(int(span[0]), int(span[-1]) + 1)]

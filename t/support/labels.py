@@ -1,5 +1,7 @@
 """Read the class labels of an R, with code that shares nothing with the product."""
 
+from functools import reduce
+
 from support.captures import ids
 
 
@@ -19,3 +21,13 @@ def other_properties(r):
     """The properties of R that do not stand for labels."""
     properties = r["execution"].get("properties", {})
     return {k: ranks for k, ranks in properties.items() if not k.startswith(("topo1/", "topo2/"))}
+
+
+def labels_by_host(r):
+    """For an R whose hosts are n0, n1, ..., in that order."""
+    return {f"n{rank}": label for label, ranks in labels_of(r).items() for rank in ids(ranks)}
+
+
+def checksum(label):
+    """What a job's shell leaves in FLUX_TOPO_GRANT, to say which label it used."""
+    return str(reduce(lambda total, byte: (total * 257 + byte) % (2**31 - 1), label.encode(), 0))

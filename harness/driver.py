@@ -1,4 +1,4 @@
-"""Runs in Flux's Python, inside an instance, and answers support.jobs one JSON line at a time."""
+"""Runs in Flux's Python, inside an instance, and answers harness.jobs one JSON line at a time."""
 
 import errno
 import json

@@ -1,0 +1,1 @@
+"""Drive and judge real Flux instances, for the tests and the benchmarks. It needs no pytest."""
