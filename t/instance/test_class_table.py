@@ -1,0 +1,118 @@
+"""A job shell finds its node's label in the class table, and never uses another."""
+
+import json
+
+import pytest
+from support import runtimes
+from support.labels import checksum, labels_by_host
+from support.site import NVIDIA, cancel_all, resources, running, site
+
+pytestmark = pytest.mark.flux
+
+UNSEEDED = "--env=-FLUX_MODPROBE_PATH_APPEND"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Two hosts that differ in the name of a NIC, whose records are in `nodes`."""
+    folder = tmp_path_factory.mktemp("classes")
+    (folder / "other.xml").write_text(NVIDIA.read_text().replace("mlx5_0", "mlx5_9"))
+    with site(folder, NVIDIA, folder / "other.xml") as top:
+        top.folder = folder
+        top.flux("topo", "collect", folder / "nodes")
+        top.flux("topo", "reload", folder / "nodes")
+        yield top
+
+
+@pytest.fixture
+def top(cluster):
+    yield cluster
+    cancel_all(cluster)
+
+
+def label_used(output):
+    """The checksum of the label that the shell went by."""
+    return runtimes.environment(output)["FLUX_TOPO_GRANT"].split("/")[1]
+
+
+def label_of(top, host):
+    return checksum(labels_by_host(resources(top))[host])
+
+
+def tags(r):
+    return [name for name in r["execution"].get("properties", ()) if name.startswith("topo")]
+
+
+def rename_nic(top, name):
+    """Give n1 another class, and so the instance another table."""
+    path = top.folder / "nodes/n1.json"
+    record = json.loads(path.read_text())
+    next(nic for nic in record["nics"] if nic["fast"])["name"] = name
+    path.write_text(json.dumps(record))
+    top.flux("topo", "reload", top.folder / "nodes")
+
+
+def test_each_node_has_its_own_label(top):
+    assert label_of(top, "n0") != label_of(top, "n1")
+    for host in "n0", "n1":
+        output = top.flux("run", "-g1", f"--requires=host:{host}", "env")
+        assert label_used(output) == label_of(top, host)
+
+
+def test_a_job_that_starts_after_a_reload_has_the_label_that_it_was_scheduled_with(top):
+    """It is also an unseeded instance within another, whose rank 0 is the cluster's rank 1."""
+    shell, go = top.folder / "slow-shell", top.folder / "go"
+    wait = f"until [ -e {go} ]; do sleep 0.2; done"
+    shell.write_text(f'#!/bin/sh\n{wait}\nexec "$(flux config builtin shell_path)" "$@"\n')
+    shell.chmod(0o755)
+    nest = "flux", "run", "-g1", UNSEEDED, "flux", "start"
+    options = "-g1", "--requires=host:n1", f"--setattr=exec.job_shell={shell}", "--wait-event=start"
+    jobs = [
+        top.flux("submit", *options, "env"),
+        top.flux("submit", *options, UNSEEDED, "flux", "start", *nest, *nest[:3], "env"),
+    ]
+    before = label_of(top, "n1")
+    rename_nic(top, "later")
+    assert label_of(top, "n1") != before
+    go.touch()
+    assert [label_used(top.flux("job", "attach", job)) for job in jobs] == [before] * 2
+    assert label_used(top.flux("run", "-g1", "--requires=host:n1", "env")) == label_of(top, "n1")
+    assert "0000:" in top.flux("topo", "why", jobs[0])
+
+
+def test_reloads_under_running_jobs_do_not_pile_up_properties(top):
+    for number in range(4):
+        running(top, "-g1", "--requires=host:n1")
+        rename_nic(top, f"ib{number}")
+    assert len(tags(json.loads(top.flux("resource", "R", "--states=allocated")))) == 3
+    assert "ib3" in labels_by_host(resources(top))["n1"]
+    assert label_used(top.flux("run", "-g1", "--requires=host:n1", "env")) == label_of(top, "n1")
+
+
+def test_without_its_table_a_job_gets_no_gpu_that_another_may_hold(top):
+    block = f"test.topo.{tags(resources(top))[0]}.0"
+    top.flux("python", "-c", f"import flux; flux.Flux().rpc('attr.rm', dict(name={block!r})).get()")
+    done = top.run("flux", "run", "-g1", "env", status=1)
+    assert "lacks the class table" in done.stderr
+    assert "VISIBLE_DEVICES" not in done.stdout
+    assert "GPUs are unchecked" in top.run("flux", "run", "-N1", "--exclusive", "true").stderr
+    assert "topo" not in top.run("flux", "run", "true").stderr
+
+    top.flux("topo", "reload", top.folder / "nodes")
+    assert label_used(top.flux("run", "-g1", "--requires=host:n0", "env")) == label_of(top, "n0")
+
+
+def test_an_r_that_flux_s_tools_edited_and_an_admin_loaded_by_hand(top):
+    path = top.folder / "R"
+    domains = "encode", "--inventory", top.folder / "nodes", "--domain=socket"
+    edited = top.flux("R", "set-property", "batch:0-1", stdin=top.flux("topo", *domains))
+    assert "topo" not in json.loads(edited)
+    path.write_text(edited)
+    fluxion = [f"sched-fluxion-{name}" for name in ("qmanager", "feasibility", "resource")]
+    for module in fluxion:
+        top.flux("module", "remove", module)
+    top.flux("module", "reload", "resource", "monitor-force-up")
+    for module in reversed(fluxion):
+        top.flux("module", "load", module)
+    assert "/by:socket/" in labels_by_host(resources(top))["n1"]
+    assert label_used(top.flux("run", "-g1", "--requires=host:n1", "env")) == label_of(top, "n1")
