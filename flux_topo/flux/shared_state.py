@@ -1,15 +1,19 @@
 """What the instance tells the rewrite: held nodes, a pause, a policy, and the last good settings.
 
-A restart of the instance ends them all.
+A restart of the instance ends these, but not its restrictions.
 """
 
 from __future__ import annotations
 
 import contextlib
+import errno
+import json
 import time
 from collections.abc import Iterable, Iterator
+from typing import Any
 
-from flux_topo.flux.broker import Broker
+from flux_topo.flux import kvs
+from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.model import idset
 
 #: Seconds for which the rewrite may act on a view of the instance without checking it.
@@ -23,6 +27,8 @@ _HELD = "test.topo.held"
 _PAUSED_UNTIL = "test.topo.paused-until"
 _POLICY = "test.topo.policy"
 _SETTINGS = "test.topo.settings"
+_RESTRICTIONS = "test.topo.restrictions"
+_RESTRICTIONS_KEY = "topo.restrictions"
 
 
 def held_ranks(broker: Broker) -> frozenset[int]:
@@ -40,6 +46,26 @@ def inherited_policy(broker: Broker) -> str | None:
 
 def set_inherited_policy(broker: Broker, policy: str) -> None:
     _set(broker, _POLICY, policy)
+
+
+def restrictions(broker: Broker) -> Any:
+    """Return the stored `placement.restrictions`, or None. A restart leaves only the KVS copy."""
+    if text := broker.attribute(_RESTRICTIONS, rank=0):
+        return json.loads(text)
+    try:
+        document = kvs.get(broker, _RESTRICTIONS_KEY)
+        if document:
+            _set(broker, _RESTRICTIONS, json.dumps(document))
+    except RpcError as error:
+        if error.errno == errno.EPERM:
+            return None
+        raise
+    return document
+
+
+def set_restrictions(broker: Broker, document: Any) -> None:
+    kvs.put(broker, _RESTRICTIONS_KEY, document)
+    _set(broker, _RESTRICTIONS, json.dumps(document))
 
 
 def last_good_settings(broker: Broker) -> str:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from flux_topo.errors import InputError
-from flux_topo.files import read_text
 from flux_topo.flux import shared_state
 from flux_topo.flux.broker import TIMEOUT, Broker, RpcError
 from flux_topo.flux.config import exposed_validators, is_service
@@ -24,11 +21,11 @@ from flux_topo.flux.fluxion import (
 )
 from flux_topo.flux.scheduler import loaded_modules
 from flux_topo.graph.lanes import DOMAIN, layout_of
+from flux_topo.instance.site_settings import SiteSettings
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 from flux_topo.placement.cluster import Cluster
-from flux_topo.settings import Settings, find_settings, parse_settings
-from flux_topo.settings.salvage import salvaged
+from flux_topo.settings import Settings
 
 _HIDDEN = "the prune-filters of {} hide every lane"
 _BRIEF = 0.02
@@ -55,15 +52,17 @@ def settings_in_force(broker: Broker) -> Settings:
 class Observer:
     """Looks at the instance again and again, and redoes only the work that a change calls for."""
 
-    def __init__(self, connect: Callable[[], Broker], *, follow_config: bool = False) -> None:
+    def __init__(
+        self, connect: Callable[[], Broker], *, follow_config: bool = False, keep: bool = False
+    ) -> None:
+        """With `keep`, the instance stores what the site's file restricts."""
         #: Flux's. Unless we follow it, the caller sets it.
         self.config: Mapping[str, Any] = {}
-        self.settings = Settings()
         self.inherited_policy: str | None = None
         self._connect, self._follow_config = connect, follow_config
         self._broker: Broker | None = None
         self._nested: bool | None = None
-        self._settings_text: str | None = None
+        self._site = SiteSettings(keep=keep)
         self._complaint = ""
         self._status: dict[str, Any] = {}
         self._resources = ResourceSet({})
@@ -77,6 +76,11 @@ class Observer:
     def broker(self) -> Broker:
         self._broker = self._broker or self._connect()
         return self._broker
+
+    @property
+    def known_settings(self) -> tuple[Settings, ...]:
+        """The file's and the last view's, for when the instance cannot be read."""
+        return self._site.settings, *([self._cluster.settings] if self._cluster else [])
 
     def cluster(self, *, patient: bool) -> Cluster:
         """A recent view, which is the same object for as long as nothing changes."""
@@ -92,21 +96,10 @@ class Observer:
 
     def read_settings(self) -> Settings:
         """An error in the site's file stops no job, and ends no reservation or strict policy."""
-        try:
-            path = find_settings()
-            text = read_text(path, may_be_empty=True) if path else ""
-            if text != self._settings_text:
-                self.settings, self._settings_text = parse_settings(text, str(path)), text
-                with contextlib.suppress(RpcError):
-                    shared_state.set_last_good_settings(self.broker, text)
-        except InputError as error:
-            self.complain(f"using the last good settings: {error}")
-            self._settings_text = None
-            self.settings = salvaged(self.settings)  # Should the broker not answer.
-            self.settings = salvaged(
-                parse_settings(shared_state.last_good_settings(self.broker), "")
-            )
-        return self.settings
+        settings = self._site.read(lambda: self.broker)
+        if self._site.problem:
+            self.complain(f"using the last good settings: {self._site.problem}")
+        return settings
 
     def complain(self, text: str) -> None:
         if text != self._complaint:
@@ -129,6 +122,9 @@ class Observer:
             self._down = frozenset(rank for ranks in down for rank in idset.parse(ranks))
             self._excluded = frozenset(idset.parse(status["exclude"]))
             self._status = status
+        if not self._nested:
+            queues = self.config.get("queues", {})
+            settings = self._site.restricted(self.broker, settings, self._resources, queues)
         self._verdict = verdict = self._ask_fluxion(patient)
         lanes_off = verdict.lanes_off if layout_of(self._resources).types else None
         if not ignore_pause and shared_state.is_paused(self.broker):

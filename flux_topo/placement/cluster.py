@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from flux_topo.errors import NeverFits
 from flux_topo.graph.labelling import with_current_labels
 from flux_topo.graph.lanes import Layout, layout_of
 from flux_topo.model.nodeclass import ClassGpu
@@ -105,11 +106,35 @@ class Cluster:
     def policy_for(self, queue: str | None) -> str:
         return self.settings.policy_for(queue, self.inherited_policy)
 
+    def locked_policy(self, queue: str | None) -> str | None:
+        own = None if self.nested else self.settings.queues.get(queue or "")
+        return _current_name(self.policy_for(queue)) if own and own.lock_policy else None
+
+    def policy_of_job(self, queue: str | None, asked: str | None) -> str:
+        """Return the policy that a job gets. Raises NeverFits if its queue forbids `asked`."""
+        policy, locked = _current_name(asked or self.policy_for(queue)), self.locked_policy(queue)
+        if locked not in (None, policy):
+            raise NeverFits(f"the queue {queue} allows only the policy {locked}")
+        return policy
+
     def node_limit(self, queue: str | None) -> int | None:
         """How many nodes a rewrite may name for a job that named none, without changing what
         Flux's job-size limits say to it."""
         limits = size_limits(self.config, queue)
         return 0 if limits["min"].get("nnodes") else limits["max"].get("nnodes")
+
+
+def _current_name(policy: str) -> str:
+    return "wait" if policy == "best-effort" else policy
+
+
+def pools_by_host(resources: ResourceSet) -> dict[str, frozenset[str]]:
+    pools = {}
+    for kind, ranks in resources.kinds.items():
+        known = kind.node_class.gpu_by_id if kind.node_class else {}
+        own = frozenset(known[gpu].pool for gpu in kind.gpus if gpu in known)
+        pools.update({resources.hosts[rank].name: own for rank in ranks})
+    return pools
 
 
 def size_limits(config: Mapping[str, Any], queue: str | None) -> dict[str, dict[str, int]]:

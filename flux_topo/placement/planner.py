@@ -62,8 +62,7 @@ class _Choice(NamedTuple):
 
 def plan(request: Request, cluster: Cluster) -> Plan:
     """Raises NeverFits when no node, even empty, could meet what the job insists on."""
-    policy = request.policy or cluster.policy_for(request.queue)
-    policy = "wait" if policy == "best-effort" else policy
+    policy = cluster.policy_of_job(request.queue, request.policy)
     eligible = matching(json.loads(request.constraints), cluster.resources) - cluster.excluded
     access = access_of(request, cluster)
     shape = request.shape

@@ -21,6 +21,8 @@ class Access(NamedTuple):
     wanted: frozenset[str] | None
     #: Reserved pools that it does not name, and shared ones if it could get a share unawares.
     closed: frozenset[str]
+    #: Those of them that are closed to the job's user, in any queue.
+    denied: frozenset[str] = frozenset()
 
     def admits(self, gpu: ClassGpu | None) -> bool:
         pool = gpu.pool if gpu else None
@@ -44,7 +46,10 @@ def access_of(request: Request, cluster: Cluster) -> Access:
             raise NeverFits(f"no such GPU is offered as shares; the shared pools are: {offered}")
         if request.shape and request.shape.gpus > 1:
             raise NeverFits("a slot can have one share only, since two may be the same GPU")
-    closed = (cluster.reserved & pools.keys()) - named
+    denied = request.denied
+    if refused := (named & denied) or (wanted if wanted and wanted <= denied else None):
+        raise NeverFits(f"you are not one of the users or groups that may use {min(refused)}")
+    closed = (cluster.reserved & pools.keys()) - named | denied
     if not request.share and (cluster.whole_nodes or request.may_get_gpus):
         closed |= shared
     if wanted and wanted <= closed:
@@ -52,7 +57,7 @@ def access_of(request: Request, cluster: Cluster) -> Access:
         if pool in shared and not request.share and request.may_get_gpus:
             raise NeverFits(f"{pool} is offered only as shares; add --topo-share")
         raise NeverFits(f"{pool} is reserved; name it with --topo-gpu={pool}")
-    return Access(wanted, closed)
+    return Access(wanted, closed, denied)
 
 
 def with_other_gpus(cluster: Cluster, access: Access) -> frozenset[int]:
@@ -70,7 +75,7 @@ def other_gpus_in_queues(cluster: Cluster, access: Access) -> frozenset[int]:
     ranks: frozenset[int] = frozenset()
     for queue in cluster.config.get("queues", {}).values():
         requires = {"properties": queue.get("requires", [])}
-        closed = access.closed - (asked_for(requires) - cluster.shared)
+        closed = access.closed - (asked_for(requires) - cluster.shared - access.denied)
         others = with_other_gpus(cluster, access._replace(closed=closed))
         ranks |= others & matching(requires, cluster.resources)
     return ranks

@@ -52,6 +52,8 @@ class Request(NamedTuple):
     together: bool = False
     nic: bool = False
     share: bool = False
+    #: The pools that its user may not use.
+    denied: frozenset[str] = frozenset()
 
     @property
     def insists(self) -> bool:

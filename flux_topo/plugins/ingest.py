@@ -10,19 +10,20 @@ from typing import Any
 from flux_topo.errors import InputError, NeverFits, TopoError
 from flux_topo.flux.broker import Broker
 from flux_topo.instance.cluster_view import Observer
+from flux_topo.instance.users import for_user
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.jobspec import apply_plan, forget_plan, restore_request
 from flux_topo.placement.options import refuse_misplaced
 from flux_topo.placement.planner import Plan, plan
 from flux_topo.placement.request import Request, results_of
-from flux_topo.settings import STRICT_POLICIES
+from flux_topo.settings import STRICT_POLICIES, Settings
 
 
 class Frobnicator:
     """Has the methods of flux.job.frobnicator.FrobnicatorPlugin."""
 
     def __init__(self, parser: object) -> None:
-        self._observer = Observer(Broker)
+        self._observer = Observer(Broker, keep=True)
         self._cluster: Cluster | None = None
         self._plans: dict[Request, Plan] = {}
 
@@ -35,35 +36,40 @@ class Frobnicator:
         request = Request.from_jobspec(jobspec.jobspec)
         refuse_misplaced(jobspec.jobspec["attributes"].get("system", {}))
         try:
-            chosen = self._plan(request)
+            chosen = self._plan(request, userid)
         except NeverFits:
             raise
         except Exception as error:
             reason = str(error) if isinstance(error, TopoError) else repr(error)
-            if self._promises_anything(request):
+            if any(self._must_hold(request, one) for one in self._observer.known_settings):
                 raise TopoError(f"flux-topo cannot place this job: {reason}") from None
             self._observer.complain(f"left a job as it was: {reason}")
             return
         apply_plan(jobspec.jobspec, request, chosen)
+        if self._cluster and (locked := self._cluster.locked_policy(request.queue)):
+            # The service refuses to move a job into this queue unless it names this policy.
+            jobspec.jobspec["attributes"]["system"].setdefault("topo", {})["policy"] = locked
 
-    def _plan(self, request: Request) -> Plan:
+    def _plan(self, request: Request, userid: int) -> Plan:
         patient = request.shape is None or request.shape.gpus > 0 or request.together
         cluster = self._observer.cluster(patient=patient)
         if cluster is not self._cluster or len(self._plans) > 10_000:
             self._cluster, self._plans = cluster, {}
+        request = for_user(request, userid, cluster)
         if request not in self._plans:
             self._plans[request] = plan(request, cluster)
         return self._plans[request]
 
-    def _promises_anything(self, request: Request) -> bool:
+    def _must_hold(self, request: Request, settings: Settings) -> bool:
         """Whether leaving the job alone could break a guarantee, to its user or to the site."""
-        settings = self._observer.settings
+        queue = settings.queues.get(request.queue or "")
         default = settings.policy_for(request.queue, self._observer.inherited_policy)
         has_gpus = request.shape is None or request.shape.gpus > 0
         return (
             (has_gpus and (request.policy or default) in STRICT_POLICIES)
             or request.insists
-            or any(pool.reserved for pool in settings.pools.values())
+            or bool(queue and queue.lock_policy)
+            or any(pool.restricts for pool in settings.pools.values())
             or (request.may_get_gpus and bool(settings.shares))
         )
 

@@ -16,7 +16,7 @@ from flux_topo.instance import write_r
 from flux_topo.instance.allocation import Grant, classes_of, inherit, is_made_from
 from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import POLICIES, Settings, load_settings
-from flux_topo.settings.salvage import salvaged
+from flux_topo.settings.damaged import with_intended_limits
 
 #: Each follower copies R as it starts, graph and all. A later reload costs only rank 0.
 MAX_NODES = 1024
@@ -80,6 +80,6 @@ def _policy_of_job(broker: Broker) -> str | None:
     try:
         settings = load_settings() if system.get("queue") else Settings()
     except InputError:
-        settings = salvaged(Settings())
+        settings = with_intended_limits(Settings())
     queue = settings.queues.get(system.get("queue", ""))
     return (queue and queue.policy) or inherited_policy(parent)

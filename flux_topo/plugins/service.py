@@ -6,23 +6,26 @@ also holds a second copy of the graph. Ours lets guests change their jobs' polic
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import json
 import time
 from collections.abc import Mapping
 from typing import Any
 
-from flux_topo.errors import TopoError
+from flux_topo.errors import NeverFits, TopoError
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.fluxion import CHECK, MATCH
 from flux_topo.flux.jobs import CHANGE_POLICY, listing
+from flux_topo.flux.shared_state import MAX_AGE
 from flux_topo.instance.cluster_view import Observer
 from flux_topo.instance.replan import change_policy
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.constraints import matching
 from flux_topo.placement.ladders import Ladders
 from flux_topo.placement.planner import by_kind
-from flux_topo.placement.request import forms_of, shape_of
+from flux_topo.placement.request import Request, forms_of, shape_of
+from flux_topo.settings import Settings
 
 _REQUEST, _OWNER, _USER = 1, 1, 2  # FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER and FLUX_ROLE_USER
 
@@ -38,25 +41,41 @@ def mod_main(handle: Any, *arguments: str) -> None:
         handle.service_register(topic.partition(".")[0]).get()
         watchers.append(handle.msg_watcher_create(handler, _REQUEST, topic, rolemask=roles))
         watchers[-1].start()
+    watchers.append(handle.timer_watcher_create(0, service.follow_settings, repeat=MAX_AGE))
+    watchers[-1].start()
     handle.reactor_run()
 
 
 class _Service:
     def __init__(self, handle: Any) -> None:
         uri = handle.attr_get("local-uri")
-        self._observer = Observer(lambda: Broker(uri=uri), follow_config=True)
+        self._observer = Observer(lambda: Broker(uri=uri), follow_config=True, keep=True)
+        self._settings: Settings | None = None
         self._cluster: Cluster | None = None
         self._fitting: set[str] = set()
 
+    def follow_settings(self, *_: object) -> None:
+        """Store rank 0's settings in the instance, although jobs may come only from other ranks."""
+        with contextlib.suppress(TopoError):
+            settings = self._observer.read_settings()
+            if settings != self._settings:
+                self._observer.look(settings, patient=False)
+                self._settings = settings
+
     def check(self, handle: Any, _: object, message: Any, __: object) -> None:
-        """Only Fluxion says no. It is not asked when the planner finds room, as it may be busy."""
+        """Ask Fluxion, which may be busy, only about a job for which the planner finds no room."""
         try:
             jobspec = message.payload["jobspec"]
         except (KeyError, TypeError, ValueError):
             handle.respond_error(message, errno.EPROTO, "the request has no jobspec")
             return
         try:
-            fits = self._surely_fits(jobspec)
+            cluster = self._observer.cluster(patient=False)
+            _check_lock(jobspec, cluster)
+            fits = self._surely_fits(jobspec, cluster)
+        except NeverFits as error:
+            handle.respond_error(message, errno.EINVAL, str(error))
+            return
         except Exception:  # Whatever we cannot read, Fluxion may.
             fits = False
         if fits:
@@ -90,8 +109,7 @@ class _Service:
             reason = str(error) if isinstance(error, TopoError) else "the request is malformed"
             handle.respond_error(message, errno.EINVAL, reason)
 
-    def _surely_fits(self, jobspec: Mapping[str, Any]) -> bool:
-        cluster = self._observer.cluster(patient=False)
+    def _surely_fits(self, jobspec: Mapping[str, Any], cluster: Cluster) -> bool:
         if cluster is not self._cluster or len(self._fitting) > 10_000:
             self._cluster, self._fitting = cluster, set()
         system = jobspec["attributes"]["system"]
@@ -109,3 +127,15 @@ class _Service:
             ):
                 self._fitting.add(key)
         return key in self._fitting
+
+
+def _check_lock(jobspec: Mapping[str, Any], cluster: Cluster) -> None:
+    """Refuse a GPU job that `flux update` would move into a locked queue with another policy."""
+    queue = jobspec["attributes"]["system"].get("queue")
+    if locked := cluster.locked_policy(queue):
+        request = Request.from_jobspec(jobspec)
+        if request.may_get_gpus and request.policy != locked:
+            raise NeverFits(
+                f"the queue {queue} allows only the policy {locked}; "
+                f"run flux topo policy JOBID {locked} first"
+            )

@@ -13,7 +13,7 @@ from flux_topo.files import StrPath, read_text
 from flux_topo.model.label import LANE_SETS
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.settings.health import HealthSettings
-from flux_topo.settings.keys import build, flag, integer, one_of, table, tables
+from flux_topo.settings.keys import build, flag, integer, names, one_of, table, tables
 
 VERSION = 1
 STRICT_POLICIES = ("restricted", "single-numa-node")
@@ -38,12 +38,25 @@ class PlacementSettings:
 @dataclass(frozen=True)
 class QueueSettings:
     policy: str | None = one_of(None, POLICIES)
+    lock_policy: bool | None = flag(None)
 
 
 @dataclass(frozen=True)
 class PoolSettings:
-    reserved: bool = flag(False)
+    """None stands for a key that is left out, which keeps the instance's own value."""
+
+    reserved: bool | None = flag(None)
     shares: int = integer(1, 1, 64)
+    users: tuple[str, ...] | None = names()
+    groups: tuple[str, ...] | None = names()
+
+    @property
+    def limits_users(self) -> bool:
+        return (self.users, self.groups) != (None, None) and "*" not in (self.users or ())
+
+    @property
+    def restricts(self) -> bool:
+        return bool(self.reserved) or self.limits_users
 
 
 @dataclass(frozen=True)

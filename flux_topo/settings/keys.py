@@ -47,8 +47,17 @@ def one_of(default: str | None, choices: Sequence[str]) -> Any:
     )
 
 
-def flag(default: bool) -> Any:
+def flag(default: bool | None) -> Any:
     return _key(default, "true or false", lambda value: isinstance(value, bool), bool)
+
+
+def names() -> Any:
+    return _key(
+        None,
+        'a list of names, such as ["ann", "bo"]',
+        lambda value: isinstance(value, list) and all(type(one) in (str, int) for one in value),
+        lambda value: tuple(map(str, value)),
+    )
 
 
 def integer(default: int | None, low: int, high: int) -> Any:

@@ -1,0 +1,55 @@
+"""Check that the site's file says what holds in the running instance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from flux_topo.flux import shared_state
+from flux_topo.flux.broker import Broker
+from flux_topo.instance.site_settings import SiteSettings
+from flux_topo.placement.cluster import Cluster
+from flux_topo.placement.restrictions import POOL_KEYS
+from flux_topo.settings import PoolSettings, QueueSettings, Settings, parse_settings
+
+_KEEP_OR_END = 'set it there; reserved = false, users = ["*"] or lock-policy = false ends it'
+
+
+def check_settings(broker: Broker, cluster: Cluster) -> tuple[str, ...]:
+    """Return a status, a detail, and the fix if it needs one."""
+    if cluster.nested:
+        return "ok", "an allocation has no reserved pools or locked policies"
+    site = SiteSettings()
+    settings = site.read(lambda: broker)
+    if site.problem:
+        fix = "restore the file; for the defaults, write only version = 1 in it"
+        return "fail", f"{site.problem}, so the last good settings hold", fix
+    queues = cluster.config.get("queues", {})
+    for what, tables, known in (
+        ("pool", [name for name, pool in settings.pools.items() if pool.restricts], cluster.pools),
+        ("queue", settings.queues, queues),
+    ):
+        if known and (unknown := [name for name in tables if name not in known]):
+            detail = f"topo.toml names the {what} {unknown[0]}, which this instance does not have"
+            return "fail", detail, f"name one of {', '.join(known)}"
+    in_force = site.restricted(broker, settings, cluster.resources, queues)
+    if keys := [*_unstated(settings, in_force, cluster)]:
+        return "fail", f"the instance keeps {', '.join(keys)}, unlike topo.toml", _KEEP_OR_END
+    text = shared_state.last_good_settings(broker)
+    if broker.rank() and text and parse_settings(text, "") != settings:
+        return "fail", "topo.toml differs from rank 0's", "make the file equal on all nodes"
+    return "ok", "topo.toml agrees with the instance"
+
+
+def _unstated(settings: Settings, in_force: Settings, cluster: Cluster) -> Iterator[str]:
+    for name in cluster.pools:
+        stated, kept = (one.pools.get(name, PoolSettings()) for one in (settings, in_force))
+        for key in POOL_KEYS:
+            value = getattr(kept, key)
+            if value is not False and value != getattr(stated, key):
+                yield f"pools.{name}.{key}"
+    for name in cluster.config.get("queues", {}):
+        own, locked = (one.queues.get(name, QueueSettings()) for one in (settings, in_force))
+        if locked.lock_policy and not (
+            own.lock_policy and settings.policy_for(name) == locked.policy
+        ):
+            yield f"queues.{name}.policy and its lock"
