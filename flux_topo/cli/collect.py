@@ -41,10 +41,10 @@ def command(ctx: click.Context, directory: str, hosts: str | None, timeout: floa
     resources = broker.resources()
     with counter("nodes have answered") as progress:
         names = hostlist.parse(hosts or "")
-        harvest = collect(resources, directory, hosts=names, timeout=timeout, progress=progress)
-    for word, ranks in ("collected", harvest.written), ("already there", harvest.kept):
+        result = collect(resources, directory, hosts=names, timeout=timeout, progress=progress)
+    for word, ranks in ("collected", result.written), ("already there", result.kept):
         if ranks:
             click.echo(f"{word}: {resources.hostlist(ranks)}")
-    for line in grouped(harvest.failures, resources):
+    for line in grouped(result.failures, resources):
         click.echo(f"flux-topo: missing {line}", err=True)
-    ctx.exit(1 if harvest.failures else 0)
+    ctx.exit(1 if result.failures else 0)

@@ -79,7 +79,7 @@ def _fluxion() -> Finding:
 
 
 def _python() -> Finding:
-    """The plugins run in Flux's Python, and an installed one that cannot load stands aside."""
+    """Check that Flux's Python can load the rewrite. The installed stub hides a failure."""
     try:
         run_flux("python", os.fspath(ETC / "ingest/topo.py"))
     except TopoError as error:

@@ -27,7 +27,7 @@ class Places(NamedTuple):
 
     @classmethod
     def of_flux(cls) -> Places:
-        """Those of the `flux` on PATH."""
+        """Return the directories of the `flux` on PATH."""
         etc, commands, manuals = map(_builtin, ("confdir", "exec_path", "man_path"))
         return cls(etc, commands, manuals.parent)
 
@@ -49,7 +49,7 @@ class Places(NamedTuple):
 
     @property
     def config(self) -> Path:
-        """Flux reads the files in order, and a later array replaces an earlier one."""
+        """Our config file. Its name sorts last, since a later array replaces an earlier one."""
         return self.etc / "system/conf.d/zz-topo.toml"
 
     @property

@@ -64,7 +64,7 @@ class Installation:
         return steps
 
     def uninstall(self, *, dry_run: bool = False) -> list[Step]:
-        """Settings that the site has edited stay."""
+        """Remove what install made, except for settings that the site has edited."""
         manifest = self._manifest()
         if manifest is None:
             missing = self._real(self._places.manifest)
@@ -92,7 +92,7 @@ class Installation:
         return steps
 
     def _files(self, shared: Mapping[str, str]) -> dict[Path, str]:
-        """The config comes last, when the frobnicator that it names is there."""
+        """Return the text of each file. The config is last, since it names the frobnicator."""
         places = self._places
         return {
             places.shell_plugin: stubs.lua_stub(ETC / "shell/topo.lua"),
@@ -177,7 +177,7 @@ def _digest(data: bytes) -> str:
 
 @contextlib.contextmanager
 def _public_files() -> Iterator[None]:
-    """Every user's jobs read these, whatever the admin's umask is."""
+    """Create files that every user can read, whatever the admin's umask is."""
     before = os.umask(0o022)
     try:
         yield

@@ -36,7 +36,7 @@ class Risk(NamedTuple):
 
 
 class Risks:
-    """Of going from `old` to `new`. Each job is read once, however often we ask."""
+    """Finds the jobs that a change from `old` to `new` endangers. Each job is read once."""
 
     def __init__(
         self, broker: Broker, old: ResourceSet, new: ResourceSet, settings: Settings
@@ -138,7 +138,7 @@ class Risks:
         return self._silent.get(rank, DOWN) != DOWN  # A node that is down runs nothing.
 
     def _devices(self, rank: int, kind: Kind, ids: Ids) -> set[str]:
-        """What `ids` lead to under `kind`."""
+        """Return the devices that `ids` lead to under `kind`."""
         if node := kind.node_class:
             gpus = [node.gpu_by_id[i] for i in ids]
         elif node := self._old.kind_of(rank).node_class or self._new.kind_of(rank).node_class:
@@ -151,7 +151,7 @@ class Risks:
         return {f"{gpu.identity} ({gpu.mode})" if gpu.mode else str(gpu.identity) for gpu in gpus}
 
     def _stock_order(self, rank: int) -> Ids | None:
-        """The stock shell's ids are a runtime's indices, which only the node can tell."""
+        """Ask the node which GPU each id leads to under the stock shell."""
         if rank not in self._stock_orders:
             in_use = allocated(self._broker)
             busy = ResourceSet.from_json(in_use).hosts if in_use else {}

@@ -57,7 +57,7 @@ def run_sandbox(
 
 
 def _ranked_from_zero(resources: ResourceSet) -> ResourceSet:
-    """Flux would close any gaps in R's ranks, and leave them in the graph."""
+    """Close gaps in the ranks. Flux would close them in R, but not in its graph."""
     new = {old: rank for rank, old in enumerate(resources.hosts)}
     properties = {name: tuple(map(new.__getitem__, r)) for name, r in resources.properties.items()}
     return ResourceSet(dict(enumerate(resources.hosts.values())), properties)
@@ -102,7 +102,7 @@ def _real_brokers(
 
 
 def _wait(command: list[str], env: Mapping[str, str]) -> int:
-    """Flux must be gone before its files are, so signals go to it and we wait."""
+    """Run Flux to its end. Signals go to it, so that it exits before its files are removed."""
     with subprocess.Popen(command, env=env) as process:
         handlers = {
             signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),  # The terminal sends it.

@@ -50,7 +50,7 @@ def _merged(paths: list[Path]) -> dict[str, Any]:
 
 
 def _updated(config: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
-    """As Flux does it: tables merge, and anything else is replaced."""
+    """Merge as Flux does: tables are merged, and other values are replaced."""
     merged = dict(config)
     for key, value in update.items():
         both = isinstance(value, dict) and isinstance(merged.get(key), dict)

@@ -72,7 +72,7 @@ def fluxion_module() -> str | None:
 
 
 def fluxion_version() -> Version | None:
-    """Fluxion has no command that tells it, but from 0.40 it is in the name of its library."""
+    """Read Fluxion's version from the name of its library. No command prints it."""
     module = fluxion_module()
     if module is None:
         return None

@@ -19,7 +19,7 @@ from flux_topo.survey import visible_gpus
 from flux_topo.survey.ask import MARK, Survey
 from flux_topo.verify import check_node
 
-# What these say of the node holds for its broker. `flux exec` gives us the caller's.
+# These must come from the node's broker. `flux exec` passes on the caller's values.
 _OF_THE_NODE = (
     "FLUX_HWLOC_XMLFILE",
     "FLUX_HWLOC_XMLFILE_NOT_THISSYSTEM",
@@ -71,7 +71,7 @@ def survey_here(timeout: float) -> Survey:
 
 
 def _answer(question: str, broker: Broker) -> Any:
-    root = default_root(lambda: broker.resources().hosts[_rank(broker)].name)
+    root = default_root(lambda: broker.resources().hosts[broker.rank()].name)
     if question == "record":
         return record_to_json(discover_live(root))
     return _verdict(broker, root) if question == "verdict" else _layout(broker, root)
@@ -101,9 +101,5 @@ def cores_in(xml: str, record: NodeRecord) -> list[int]:
 
 
 def _verdict(broker: Broker, root: str) -> Any:
-    kind = broker.resources().kind_of(_rank(broker))
+    kind = broker.resources().kind_of(broker.rank())
     return check_node(kind.node_class, root, ids=kind.gpus)
-
-
-def _rank(broker: Broker) -> int:
-    return broker.rank()

@@ -16,7 +16,7 @@ from flux_topo.model.resources import ResourceSet
 from flux_topo.survey.ask import Progress, ranks_of, survey
 
 
-class Harvest(NamedTuple):
+class Collected(NamedTuple):
     #: Ranks, one for each host.
     written: list[int]
     kept: list[int]
@@ -30,7 +30,7 @@ def collect(
     hosts: Collection[str] = (),
     timeout: float,
     progress: Progress | None = None,
-) -> Harvest:
+) -> Collected:
     """Write HOST.json for each host that has no file yet, or for `hosts` in any case."""
     # Several brokers may share a host, and any one of them can speak for it.
     ranks = {resources.hosts[rank].name: rank for rank in reversed(ranks_of(resources, hosts))}
@@ -54,4 +54,4 @@ def collect(
             continue
         with atomic_output(files.get(name) or os.path.join(directory, f"{name}.json")) as stream:
             stream.write(json.dumps(record_to_json(record), indent=1) + "\n")
-    return Harvest(sorted(answers.keys() - failures.keys()), sorted(kept), failures)
+    return Collected(sorted(answers.keys() - failures.keys()), sorted(kept), failures)
