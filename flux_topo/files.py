@@ -122,19 +122,26 @@ def _replacement(target: str, old: os.stat_result | None) -> Iterator[IO[str]]:
     folder, name = os.path.split(target)
     scratch = os.path.join(folder, f".{name[:200]}.{os.urandom(4).hex()}.tmp")
     try:
-        with open(scratch, "x", encoding="utf-8") as stream:
-            if old is not None:
-                with contextlib.suppress(PermissionError):
-                    os.fchown(stream.fileno(), old.st_uid, old.st_gid)
-                os.fchmod(stream.fileno(), stat.S_IMODE(old.st_mode))
+        with new_file(scratch, old) as stream:
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
         os.replace(scratch, target)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(scratch)
         raise
+
+
+@contextlib.contextmanager
+def new_file(path: StrPath, like: os.stat_result | None) -> Iterator[IO[str]]:
+    """Create `path` with the owner and the mode in `like`, and sync it to disk at the end."""
+    with open(path, "x", encoding="utf-8") as stream:
+        if like is not None:
+            with contextlib.suppress(PermissionError):
+                os.fchown(stream.fileno(), like.st_uid, like.st_gid)
+            os.fchmod(stream.fileno(), stat.S_IMODE(like.st_mode))
+        yield stream
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
 def _check_size(size: int, name: str, limit: int) -> None:

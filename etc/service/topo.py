@@ -1,8 +1,14 @@
-"""Answer feasibility checks, and change the policy of waiting jobs (flux-topo)."""
+"""Answer feasibility checks, change policies, and protect waiting jobs (flux-topo)."""
 
 import os
 import runpy
 
 runpy.run_path(os.path.join(os.path.dirname(os.path.realpath(__file__)), "..", "bootstrap.py"))
 
-from flux_topo.plugins.service import mod_main  # noqa: E402, F401
+from flux_topo.instance.scheduler_watch import watching_scheduler  # noqa: E402
+from flux_topo.plugins import service  # noqa: E402
+
+
+def mod_main(handle, *arguments):
+    with watching_scheduler(handle):
+        service.mod_main(handle, *arguments)

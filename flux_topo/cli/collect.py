@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import json
+
 import click
 
 from flux_topo.cli.paths import path_argument
 from flux_topo.cli.progress import counter
 from flux_topo.flux.broker import Broker
 from flux_topo.model import hostlist
-from flux_topo.survey.ask import TIMEOUT, grouped
+from flux_topo.survey.ask import TIMEOUT, by_reason, grouped
 from flux_topo.survey.collect import collect
+
+JSON_VERSION = 1
 
 
 @click.command()
@@ -22,8 +26,11 @@ from flux_topo.survey.collect import collect
     metavar="SECONDS",
     help=f"How long to wait for the slowest node [{TIMEOUT:g}].",
 )
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.pass_context
-def command(ctx: click.Context, directory: str, hosts: str | None, timeout: float) -> None:
+def command(
+    ctx: click.Context, directory: str, hosts: str | None, timeout: float, as_json: bool
+) -> None:
     """Gather node records from every rank of an instance.
 
     Writes DIRECTORY/HOST.json for each host that has no file yet, so a second run fills the gaps.
@@ -42,9 +49,21 @@ def command(ctx: click.Context, directory: str, hosts: str | None, timeout: floa
     with counter("nodes have answered") as progress:
         names = hostlist.parse(hosts or "")
         result = collect(resources, directory, hosts=names, timeout=timeout, progress=progress)
-    for word, ranks in ("collected", result.written), ("already there", result.kept):
-        if ranks:
-            click.echo(f"{word}: {resources.hostlist(ranks)}")
+    if as_json:
+        document = {
+            "version": JSON_VERSION,
+            "changed": bool(result.changed),
+            "written": resources.hostlist(result.changed),
+            "unchanged": resources.hostlist({*result.written, *result.kept} - {*result.changed}),
+            "missing": by_reason(result.failures, resources),
+        }
+        click.echo(json.dumps(document, indent=2))
+    else:
+        for word, ranks in ("collected", result.written), ("already there", result.kept):
+            if ranks:
+                click.echo(f"{word}: {resources.hostlist(ranks)}")
+        if not result.changed:
+            click.echo("no file was changed")
     for line in grouped(result.failures, resources):
         click.echo(f"flux-topo: missing {line}", err=True)
     ctx.exit(1 if result.failures else 0)

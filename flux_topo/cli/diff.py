@@ -8,8 +8,9 @@ from collections.abc import Mapping
 import click
 
 from flux_topo.cli.paths import path_argument
+from flux_topo.deploy.reload_current import Current
 from flux_topo.deploy.reload_risks import Risk, Risks
-from flux_topo.deploy.reload_target import Current, Selection, with_topology
+from flux_topo.deploy.reload_target import Selection, with_topology
 from flux_topo.errors import TopoError
 from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker

@@ -9,7 +9,7 @@ from functools import cached_property
 from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict
 from flux_topo.deploy.doctor_host import Finding
 from flux_topo.errors import FluxError, InputError, TopoError
-from flux_topo.flux import jobid, scheduler
+from flux_topo.flux import jobid, jobs, scheduler
 from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.flux.config import frobnicators, is_rewrite
 from flux_topo.flux.fluxion import (
@@ -19,12 +19,15 @@ from flux_topo.flux.fluxion import (
     holds_layout,
     match_params,
 )
+from flux_topo.flux.reload_state import read_journal
 from flux_topo.flux.versions import has_alternatives
 from flux_topo.graph.lanes import layout_of
+from flux_topo.graph.stale import stale_part
 from flux_topo.instance.cluster_view import read_cluster
 from flux_topo.placement.cluster import Cluster
 from flux_topo.settings import Settings
 from flux_topo.survey.ask import Progress, grouped, lacking, survey
+from flux_topo.text import counted
 from flux_topo.verify import check_node
 
 _RELOAD = "flux topo reload"
@@ -32,12 +35,14 @@ _RELOAD = "flux topo reload"
 
 def check_instance(progress: Progress | None = None) -> Iterator[Finding]:
     try:
-        checkup = _Checkup(Broker(), progress)
-    except TopoError as error:
-        yield Finding("instance", "skip", str(error))
+        broker = Broker()
+        yield (found := _scheduler(broker))
+        if found.status == "fail":  # Every other check would fail for the same reason.
+            return
+        checks = [*_Checkup(broker, progress).checks()]
+    except FluxError as error:
+        yield Finding("instance", "fail", str(error), "start Flux, or set FLUX_URI")
         return
-    try:
-        checks = [*checkup.checks()]
     except InputError as error:  # A label cannot be read, and every check needs them.
         yield Finding("topology in R", "fail", str(error), "use the flux-topo that wrote R")
         return
@@ -50,6 +55,15 @@ def check_instance(progress: Progress | None = None) -> Iterator[Finding]:
                 yield Finding(name, "skip", "Flux tells only the instance owner")
             else:
                 yield Finding(name, "fail", str(error), "see flux dmesg")
+
+
+def _scheduler(broker: Broker) -> Finding:
+    if read_journal(broker):
+        detail = "a reload is under way, or was killed before it had finished"
+        return Finding("scheduler", "fail", detail, _RELOAD)
+    if not scheduler.is_loaded(broker):
+        return Finding("scheduler", "fail", "none is loaded, so no job can start", _RELOAD)
+    return Finding("scheduler", "ok", "loaded")
 
 
 class _Checkup:
@@ -72,6 +86,7 @@ class _Checkup:
             yield "hardware", self._hardware
         if self._fluxion:
             yield "leaks", self._leaks
+        yield "held jobs", self._held_jobs
 
     @cached_property
     def _fluxion(self) -> bool:
@@ -107,9 +122,9 @@ class _Checkup:
         if not self._has_lanes:
             return "ok", "none, since R has only class labels; each allocation makes its own"
         layout = layout_of(self._resources)
-        if ranks := scheduler.misplaced_ranks(self._broker, self._resources):
-            names = self._resources.hostlist(ranks)
-            return "fail", f"it ranks {names} wrongly, so jobs run on other hosts", _RELOAD
+        graph = scheduler.graph_resources(self._broker)
+        if stale := stale_part(graph, self._resources, self._cluster.excluded):
+            return "fail", f"Fluxion's is stale: {stale}", _RELOAD
         if not holds_layout(self._broker, layout):
             return "fail", "Fluxion does not hold the one that R's labels call for", _RELOAD
         if layout.outdated:
@@ -196,10 +211,18 @@ class _Checkup:
             return "skip", f"{passed}; not checked: {'; '.join(grouped(silent, resources))}"
         return "ok", passed
 
+    def _held_jobs(self) -> tuple[str, ...]:
+        waiting = jobs.waiting_jobs(self._broker)
+        if held := [job for job in jobs.held_by_us(self._broker) if waiting.get(job) == jobs.HOLD]:
+            first = jobid.encode(held[0])
+            detail = f"{counted(len(held), 'job')} cannot run on this graph; the first is {first}"
+            return "fail", detail, f"{_RELOAD}, or cancel them"
+        return "ok", "flux-topo holds none"
+
     def _leaks(self) -> tuple[str, ...]:
         if leaked := scheduler.leaked_jobs(self._broker):
-            jobs = " ".join(map(jobid.encode, leaked))
-            return "fail", f"Fluxion holds the resources of ended jobs: {jobs}", _RELOAD
+            ended = " ".join(map(jobid.encode, leaked))
+            return "fail", f"Fluxion holds the resources of ended jobs: {ended}", _RELOAD
         if ranks := scheduler.leaked_ranks(self._broker):
             names = self._resources.hostlist(ranks)
             return "fail", f"Fluxion holds cores or GPUs of {names} for no job", _RELOAD

@@ -1,30 +1,27 @@
-"""Give a running instance another R, in an order that fails no job."""
+"""Give a running instance another R, if that changes anything and endangers no job."""
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
-import os
-import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict
 from flux_topo.deploy.flux_dirs import installed_rewrite
+from flux_topo.deploy.reload_current import Current
+from flux_topo.deploy.reload_kept import FILE_NAMES
 from flux_topo.deploy.reload_risks import Risk, Risks
-from flux_topo.deploy.reload_store import Store
-from flux_topo.deploy.reload_target import Current
+from flux_topo.deploy.reload_store import Store, kept_of
+from flux_topo.deploy.reload_swap import swap
 from flux_topo.errors import TopoError
 from flux_topo.flux import scheduler
-from flux_topo.flux.broker import Broker
 from flux_topo.flux.config import frobnicators, topo_config, without_rewrite
-from flux_topo.flux.fluxion import QMANAGER
-from flux_topo.flux.shared_state import LONGEST_PAUSE, pause_rewrite
+from flux_topo.graph.stale import read_stored_graph, stale_part
 from flux_topo.instance.cluster_view import read_cluster, settings_in_force
-from flux_topo.instance.replan import flatten_running_jobs, replan_waiting_jobs
+from flux_topo.instance.replan import replan_waiting_jobs
 from flux_topo.model.resources import ResourceSet
-from flux_topo.settings import Settings
+from flux_topo.placement.cluster import Cluster
 from flux_topo.survey.ask import lacking
 
 _POLL = 0.5
@@ -40,10 +37,15 @@ class Endangered(TopoError):
 
 
 class Outcome(NamedTuple):
+    #: Whether R, a file, the config, the scheduler or a job changed.
+    changed: bool
     #: The jobs that were endangered, under `force`.
-    risks: list[Risk]
-    #: The configured files that now hold the new R.
-    files: list[str]
+    risks: Sequence[Risk] = ()
+    #: The configured files that were replaced, and the folder with their old contents.
+    files: Sequence[str] = ()
+    kept: Path | None = None
+    #: Waiting jobs that cannot run on the new R.
+    held: Sequence[int] = ()
 
 
 def reload(
@@ -53,52 +55,87 @@ def reload(
     force: bool = False,
     wait: Callable[[list[Risk]], object] | None = None,
     dry_run: bool = False,
+    restores: Path | None = None,
 ) -> Outcome:
-    """Load `resources`, unless that endangers a job.
+    """Load `resources`, unless that endangers a job. The caller holds `only_reload`.
 
-    With `wait`, which hears of the jobs that remain, turn the rewrite off until there are none.
+    With `wait`, which hears of the jobs that remain, wait until there are none. A rollback gives
+    the kept folder that it `restores`.
     """
     broker = current.broker
-    if broker.rank():
-        raise TopoError("this runs on rank 0: flux exec -r 0 flux topo reload")
     config = _next_config(current, resources)
-    if not resources.labels and resources == current.resources:
+    settings = settings_in_force(broker)
+    stays_flat = not (resources.labels or restores or current.is_edited)
+    if stays_flat and resources == current.resources and scheduler.is_loaded(broker):
         # At most the rewrite is ours. R may be one that we cannot replace, and stock Fluxion can
         # leak when it reloads.
         if not dry_run and config != current.config:
             broker.load_config(config)
-        return Outcome([], [])
-    store = Store(current, resources)
-    settings = settings_in_force(broker)
+        return Outcome(config != current.config)
+    store = Store(current, resources, restores)
+    if config == current.config and not store.changes_r() and scheduler.is_loaded(broker):
+        cluster = read_cluster(broker, settings)
+        if not _needs_new_scheduler(current, cluster):
+            if dry_run:
+                return Outcome(False)
+            replanned = replan_waiting_jobs(broker, cluster)  # The settings may have changed.
+            return Outcome(bool(replanned.changed), held=replanned.held)
     risks = Risks(broker, current.resources, resources, settings)
     if not force:
-        if lost := store.lost_types():
+        if not restores and (lost := store.lost_types()):
             raise TopoError(f"the graph has {', '.join(lost)}, which ours would lose; or --force")
         if broken := risks.broken_queues(current.config):
             raise TopoError(f"{broken[0]}: change the queue first, or add --force")
         if conflict := containment_conflict(config, resources):
             raise TopoError(f"{conflict}, and so fail GPU jobs: {MAPPER_FIX}, or add --force")
+    files = store.changed_files
     if dry_run:
-        return Outcome(risks.now(), [*store.files.values()])
-    if not (force or wait) and (found := risks.now()):
-        raise Endangered(found)
-    with _alone(broker), contextlib.ExitStack() as pauses:
-        renew = 0.0
-        while True:
-            if time.monotonic() >= renew:
-                pauses.enter_context(pause_rewrite(broker))
-                renew = time.monotonic() + LONGEST_PAUSE / 2
-            found = risks.now()
-            if force or not found:
-                _require_unchanged(current)
-                check = list if force else risks.now
-                found = _swap(current, store, config, settings, check) or found
-                if force or not found:
-                    return Outcome(found, [*store.files.values()])
-            if not wait:
-                raise Endangered(found)
+        return Outcome(True, risks.now(), files)
+    while True:
+        found = risks.now()
+        if force or not found:
+            if not current.is_up_to_date():
+                raise TopoError("R or the config has changed since this reload began: run it again")
+            if done := swap(current, store, config, lambda: force or not risks.now()):
+                return Outcome(True, found, files, done[0], done[1].held)
+        elif wait:
             wait(found)
             time.sleep(_POLL)
+        else:
+            raise Endangered(found)
+
+
+def last_kept(current: Current) -> tuple[Path, ResourceSet]:
+    """Return the folder that a rollback restores, and the R in it."""
+    folder = kept_of(current).latest()
+    if folder is None:
+        raise TopoError("there is no reload to roll back")
+    paths = [folder / FILE_NAMES[key] for key in current.files]
+    if ("scheduling" in current.files) != (folder / FILE_NAMES["scheduling"]).exists():
+        raise TopoError(f"resource.scheduling was set or unset after {folder} was kept")
+    resources = current.read_r(folder / FILE_NAMES["path"])
+    graph = read_stored_graph(paths[-1]) if paths else None
+    if graph and not graph.has_site_types and (stale := stale_part(graph.resources, resources)):
+        raise TopoError(f"the graph in {folder} is stale: {stale}; run flux topo reload {paths[0]}")
+    return folder, resources
+
+
+def mark_restored(folder: Path) -> None:
+    """Make the next rollback go one step further back."""
+    folder.rename(folder.with_suffix(".restored"))
+
+
+def _needs_new_scheduler(current: Current, cluster: Cluster) -> bool:
+    """Return whether the scheduler has a fault that loading it again would mend."""
+    broker = current.broker
+    if not scheduler.runs_as_configured(broker, current.config):
+        return True
+    return current.fluxion and bool(
+        cluster.lanes_off
+        or stale_part(scheduler.graph_resources(broker), current.resources, cluster.excluded)
+        or scheduler.leaked_jobs(broker)
+        or scheduler.leaked_ranks(broker)
+    )
 
 
 def _next_config(current: Current, resources: ResourceSet) -> dict[str, Any]:
@@ -110,66 +147,3 @@ def _next_config(current: Current, resources: ResourceSet) -> dict[str, Any]:
     if ranks := lacking(current.broker, path):
         raise TopoError(f"rank {ranks} cannot read {path}: install flux-topo there first")
     return config
-
-
-def _require_unchanged(current: Current) -> None:
-    """We load copies of both, which would undo a new config or time limit, or another reload."""
-    broker = current.broker
-    if broker.resources() != current.resources or broker.config() != current.config:
-        raise TopoError("R or the config has changed since this reload began: run it again")
-
-
-def _swap(
-    current: Current,
-    store: Store,
-    config: dict[str, Any],
-    settings: Settings,
-    check: Callable[[], list[Risk]],
-) -> list[Risk]:
-    """Whatever happens, a scheduler is loaded afterwards. Returns the risks that stopped us."""
-    broker = current.broker
-    modules = scheduler.scheduler_modules(broker, config)
-    with _uninterrupted(), contextlib.ExitStack() as after:
-        if QMANAGER in (module.name for module in modules):
-            after.callback(scheduler.release_leaks, broker)
-        after.callback(scheduler.load, broker, modules)
-        scheduler.unload(broker, modules)
-        if late := check():  # A job may have started since we last looked. Now none can.
-            return late
-
-        def undo() -> None:
-            scheduler.unload(broker, modules)
-            broker.load_config(current.config)
-
-        # Jobs change only once Fluxion has accepted the graph, and before it hears of any job.
-        with store.replaced(undo):
-            broker.load_config(config)
-            scheduler.load(broker, [m for m in modules if m.name != QMANAGER])
-            if store.changes_graph:
-                flatten_running_jobs(broker)
-        replan_waiting_jobs(broker, read_cluster(broker, settings, ignore_pause=True))
-    return []
-
-
-@contextlib.contextmanager
-def _alone(broker: Broker) -> Iterator[None]:
-    descriptor = os.open(broker.rundir(), os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise TopoError("another reload of this instance is under way") from None
-        yield
-    finally:
-        os.close(descriptor)
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold signals back. Ending halfway would leave the instance without a scheduler."""
-    signals = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

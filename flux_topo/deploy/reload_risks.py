@@ -12,10 +12,12 @@ from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.flux.jobs import RUN, active_jobs
 from flux_topo.flux.resources import allocated
+from flux_topo.graph.labelling import without_topology
 from flux_topo.graph.lanes import CLUSTER, is_lane
 from flux_topo.graph.writer import stem_and_number
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
+from flux_topo.model.queues import with_inherited_queues
 from flux_topo.model.resources import Host, Kind, ResourceSet
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.planner import plan
@@ -42,7 +44,7 @@ class Risks:
         self, broker: Broker, old: ResourceSet, new: ResourceSet, settings: Settings
     ) -> None:
         self._broker, self._old, self._new = broker, old, new
-        self._next = Cluster(new, settings, broker.config())
+        self._next = Cluster(new, settings, with_inherited_queues(broker.config()))
         self._reasons: dict[tuple[int, bool], str | None] = {}
         self._stock_orders: dict[int, Ids | None] = {}
         self._silent: dict[int, str] = {}
@@ -166,6 +168,9 @@ class Risks:
 
     @cached_property
     def _shrinks(self) -> bool:
+        """Whether a job could have fewer cores, GPUs or nodes to choose from."""
+        if without_topology(self._old).properties != without_topology(self._new).properties:
+            return True
         pairs = ((host, self._new.hosts[rank]) for rank, host in self._old.hosts.items())
         return any(len(b.cores) < len(a.cores) or len(b.gpus) < len(a.gpus) for a, b in pairs)
 

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
+from flux_topo.deploy.reload_current import Current, require_known_hosts
 from flux_topo.errors import InputError
-from flux_topo.flux.broker import Broker
-from flux_topo.flux.fluxion import RESOURCE
-from flux_topo.flux.scheduler import loaded_modules
-from flux_topo.graph.diff import Description
+from flux_topo.graph.diff import Change, Description
 from flux_topo.graph.labelling import gains_from_graph, whole_host, with_classes, without_topology
 from flux_topo.instance import write_r
-from flux_topo.instance.allocation import Grant, classes_of, grant_of, inherit, is_made_from
+from flux_topo.instance.allocation import classes_of, inherit
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import Label
 from flux_topo.model.nodeclass import NodeClass
@@ -24,32 +22,6 @@ from flux_topo.survey.node_classes import learn
 
 #: A rank's next class, or None to make it flat, and what it then offers.
 _Next = tuple["NodeClass | None", Host]
-
-
-@dataclass(frozen=True)
-class Current:
-    """A running instance, and where its R came from."""
-
-    broker: Broker
-    resources: ResourceSet
-    config: Mapping[str, Any]
-    grant: Grant | None
-    #: "allocation" for the R of its job, "site" for one that someone wrote, else "discovery".
-    origin: str
-    fluxion: bool
-
-    @classmethod
-    def read(cls, broker: Broker) -> Current:
-        config, grant = broker.config(rank=0), grant_of(broker)
-        table = config.get("resource", {})
-        if grant and is_made_from(broker, grant):
-            origin = "allocation"
-        elif "path" in table or "config" in table or "fake-resources" in config:
-            origin = "site"
-        else:
-            origin = "discovery"
-        fluxion = RESOURCE in loaded_modules(broker)
-        return cls(broker, broker.resources(), config, grant, origin, fluxion)
 
 
 class Target(NamedTuple):
@@ -75,6 +47,9 @@ def with_topology(
     """Take the classes from `source`, else from the nodes; in an allocation, from its job."""
     if current.origin == "allocation":
         return _inherited(current, source, selection, "auto")
+    if source and not source.records and current.files and not selection.hosts:
+        require_known_hosts(source.resources, current.resources, "the source")
+    current = _with_edits(current)
     ranks = ranks_of(current.resources, selection.hosts)
     lanes = settings.graph.lanes
     if source is None:
@@ -87,6 +62,8 @@ def with_topology(
         reasons = "; ".join(grouped(skipped, current.resources))
         raise InputError(f"there is no topology to load: {reasons}")
     chosen = _in_pools({rank: node for rank, (node, _) in found.items()}, selection.pools)
+    if source and not source.records:
+        current = _with_properties(current, source.resources, chosen)
     return Target(_changed(current, {rank: found[rank] for rank in chosen}, lanes), skipped)
 
 
@@ -98,14 +75,62 @@ def without_graph(current: Current, selection: Selection) -> Target:
     """
     if current.origin == "allocation":
         return _inherited(current, None, selection, "none")
+    current = _with_edits(current)
     resources = current.resources
     kinds = {rank: resources.kind_of(rank) for rank in ranks_of(resources, selection.hosts)}
     chosen = _in_pools({rank: kind.node_class for rank, kind in kinds.items()}, selection.pools)
     flat: dict[int, _Next] = {
         rank: (None, resources.hosts[rank]._replace(gpus=_devices(kinds[rank]))) for rank in chosen
     }
-    lanes = next((Label.parse(label).lanes for label in resources.labels.values()), "none")
-    return Target(_changed(current, flat, lanes), {})
+    return Target(_changed(current, flat, _lanes_of(resources)), {})
+
+
+def property_changes(old: ResourceSet, new: ResourceSet) -> dict[Change, list[str]]:
+    """Return the hosts that gain or lose each of the site's own properties."""
+    before, after = without_topology(old).properties, without_topology(new).properties
+    return {
+        Change("properties", f"{verb} the property {name}"): [new.hosts[r].name for r in ranks]
+        for verb, first, second in (("loses", before, after), ("gains", after, before))
+        for name in first
+        if (ranks := sorted(set(first[name]) - set(second.get(name, ()))))
+    }
+
+
+def _lanes_of(resources: ResourceSet) -> str:
+    return next((Label.parse(label).lanes for label in resources.labels.values()), "none")
+
+
+def _with_edits(current: Current) -> Current:
+    """Start from R's file where the admin has edited it, so that a reload keeps the edits.
+
+    A host that is flat in the file, but has the same cores and GPUs there, keeps its topology.
+    """
+    written, running = current.written, current.resources
+    if written == running:
+        return current
+    same: dict[int, _Next] = {
+        rank: (kind.node_class, running.hosts[rank])
+        for kind, ranks in running.kinds.items()
+        for rank in ranks
+        if rank not in written.labels and written.hosts[rank][1:] == (kind.cores, _devices(kind))
+    }
+    lanes = _lanes_of(written if written.labels else running)
+    return replace(current, resources=_changed(replace(current, resources=written), same, lanes))
+
+
+def _with_properties(current: Current, source: ResourceSet, ranks: list[int]) -> Current:
+    """Give `ranks` the site's properties in `source`. One that has none at all changes none."""
+    wanted, old = without_topology(source).properties, current.resources
+    if not wanted:
+        return current
+    properties = {name: set(having) for name, having in old.properties.items()}
+    for name, having in without_topology(old).properties.items():
+        properties[name] -= set(having).intersection(ranks)
+    for name, having in wanted.items():
+        hosts = {source.hosts[rank].name for rank in having}
+        properties.setdefault(name, set()).update(r for r in ranks if old.hosts[r].name in hosts)
+    ordered = {name: tuple(sorted(having)) for name, having in properties.items() if having}
+    return replace(current, resources=replace(old, properties=ordered))
 
 
 def _inherited(
@@ -144,7 +169,8 @@ def _from_nodes(
             gpus = tuple(sorted(i for logical in reachable for i in node.gpus[logical].ids))
         else:
             gpus = _offered(current.resources.kind_of(rank), node)
-        found[rank] = node, current.resources.hosts[rank]._replace(gpus=gpus)
+        cores = _offered_cores(current.resources.kind_of(rank), node)
+        found[rank] = node, current.resources.hosts[rank]._replace(cores=cores, gpus=gpus)
     return found, skipped
 
 
@@ -166,8 +192,16 @@ def _from_description(
             skipped[rank] = "its broker has only part of the node; reload without a source"
         else:
             gpus = _offered(current.resources.kind_of(rank), kind.node_class)
-            found[rank] = kind.node_class, host._replace(gpus=gpus)
+            cores = _offered_cores(current.resources.kind_of(rank), kind.node_class)
+            found[rank] = kind.node_class, host._replace(cores=cores, gpus=gpus)
     return found, skipped
+
+
+def _offered_cores(old: Kind, new: NodeClass) -> Ids:
+    """A node that offered all of its cores, and has more now, offers those too."""
+    before = old.node_class
+    grew = before and len(old.cores) == len(before.cpus) < len(new.cpus)
+    return whole_host("", new).cores if grew else old.cores
 
 
 def _offered(old: Kind, new: NodeClass) -> Ids:

@@ -14,6 +14,7 @@ from flux_topo.flux.config import merged_config
 from flux_topo.flux.fluxion import lane_config
 from flux_topo.model import hostlist
 from flux_topo.model.loading import read_resources
+from flux_topo.model.queues import merged_tables
 from flux_topo.settings import parse_toml
 
 _HEAD = f"""\
@@ -27,13 +28,13 @@ def config_file(path: Path, rewrite: Path, root: Path) -> str:
     others = sorted(other for other in path.parent.glob("[!.]*.toml") if other != path)
     site = _merged([other for other in others if other.name < path.name])
     later = _merged([other for other in others if other.name > path.name])
-    whole = _updated(site, later)
+    whole = merged_tables(site, later)
     try:
         fluxion = lane_config(_host_count(whole, root))
         ours = _changes(whole, merged_config(whole, fluxion, rewrite))
     except (AttributeError, TypeError, KeyError):
         raise InputError(f"{path.parent}: Flux would not accept this config") from None
-    if _updated(ours, later) != _updated(later, ours):
+    if merged_tables(ours, later) != merged_tables(later, ours):
         raise InputError(f"{others[-1]} would override {path.name}: give it an earlier name")
     return _HEAD + "".join(_tables(ours, ()))
 
@@ -43,19 +44,10 @@ def _merged(paths: list[Path]) -> dict[str, Any]:
     for path in paths:
         text = read_text(path, may_be_empty=True)
         try:
-            config = _updated(config, parse_toml(text))
+            config = merged_tables(config, parse_toml(text))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
     return config
-
-
-def _updated(config: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge as Flux does: tables are merged, and other values are replaced."""
-    merged = dict(config)
-    for key, value in update.items():
-        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = _updated(merged[key], value) if both else value
-    return merged
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,23 +1,60 @@
-"""Read jobs and queues, and change a job's jobspec or R."""
+"""Read jobs and queues, and change a job's jobspec, urgency or R."""
 
 from __future__ import annotations
 
 import base64
+import errno
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from flux_topo.flux.broker import Broker
+from flux_topo.flux.broker import Broker, RpcError, run_flux
 
 #: Job states (RFC 21). A job holds resources from RUN on.
 DEPEND, PRIORITY, SCHED, RUN, INACTIVE = 2, 4, 8, 16, 64
 CHANGE_POLICY = "topo.policy"
+HOLD = 0
+
+# In the KVS, since a job's urgency outlasts a restart too.
+_HELD_KEY, _HELD_VERSION = "topo.held-jobs", 1
 
 
 def active_jobs(broker: Broker) -> dict[int, int]:
     """Return each job's state, from the job manager: job-list may lag."""
     jobs = broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
     return {job["id"]: job["state"] for job in jobs if job["state"] != INACTIVE}
+
+
+def waiting_jobs(broker: Broker) -> dict[int, int]:
+    """Return each waiting job's urgency, in the order of the queue."""
+    jobs = broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
+    jobs.sort(key=lambda job: (-job["priority"], job["id"]))
+    return {job["id"]: job["urgency"] for job in jobs if job["state"] < RUN}
+
+
+def set_urgency(broker: Broker, job: int, urgency: int) -> None:
+    broker.rpc("job-manager.urgency", {"id": job, "urgency": urgency}, rank=0)
+
+
+def held_by_us(broker: Broker) -> dict[int, int]:
+    """Return the jobs that flux-topo has held, in the queue's order, with their old urgencies."""
+    request = {"key": _HELD_KEY, "namespace": "primary", "flags": 0}
+    try:
+        value = broker.rpc("kvs.lookup", request, rank=0)["val"]["data"]
+    except RpcError as error:
+        if error.errno == errno.ENOENT:
+            return {}
+        raise
+    return dict(json.loads(base64.b64decode(value))["jobs"])
+
+
+def set_held_by_us(broker: Broker, urgencies: Mapping[int, int]) -> None:
+    _put(broker, _HELD_KEY, {"version": _HELD_VERSION, "jobs": [*urgencies.items()]})
+
+
+def log(severity: str, text: str) -> None:
+    """Add a line to `flux dmesg`."""
+    run_flux("logger", "--appname=flux-topo", f"--severity={severity}", text)
 
 
 def listing(broker: Broker, job: int) -> Any:
@@ -46,8 +83,12 @@ def update_jobspec(broker: Broker, job: int, changes: Mapping[str, Any]) -> None
 
 
 def replace_r(broker: Broker, job: int, document: Any) -> None:
-    value = base64.b64encode(json.dumps(document).encode()).decode()
     key = ".".join(("job", *(f"{job >> n & 0xFFFF:04x}" for n in (48, 32, 16, 0)), "R"))
+    _put(broker, key, document)
+
+
+def _put(broker: Broker, key: str, document: Any) -> None:
+    value = base64.b64encode(json.dumps(document).encode()).decode()
     put = {"key": key, "flags": 0, "dirent": {"ver": 1, "type": "val", "data": value}}
     broker.rpc("kvs.commit", {"ops": [put], "namespace": "primary", "flags": 0}, rank=0)
 

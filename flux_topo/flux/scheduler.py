@@ -12,6 +12,7 @@ from flux_topo.flux.config import SERVICE, is_service, wants_service
 from flux_topo.flux.fluxion import FEASIBILITY, QMANAGER, RESOURCE, match_params, queue_stats
 from flux_topo.flux.jobs import active_jobs, housekeeping
 from flux_topo.flux.resources import allocated
+from flux_topo.flux.versions import fluxion_module
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 
@@ -30,6 +31,24 @@ def loaded_modules(broker: Broker, rank: int | None = 0) -> dict[str, Any]:
     return {module["name"]: module for module in broker.rpc("module.list", rank=rank)["mods"]}
 
 
+def is_loaded(broker: Broker) -> bool:
+    """Return whether the instance has a scheduler."""
+    return any("sched" in module["services"] for module in loaded_modules(broker).values())
+
+
+def instance_is_running(broker: Broker) -> bool:
+    """Return False while the instance starts or shuts down."""
+    return bool(broker.rpc("state-machine.get", rank=0)["state"] == "run")
+
+
+def uses_fluxion(broker: Broker, config: Mapping[str, Any]) -> bool:
+    """Return whether the scheduler is Fluxion. Without any, whether Flux would load Fluxion."""
+    if RESOURCE in loaded_modules(broker):
+        return True
+    chosen = config.get("modules", {}).get("alternatives", {}).get("sched", QMANAGER)
+    return not is_loaded(broker) and chosen == QMANAGER and fluxion_module() is not None
+
+
 def configured_module(name: str, config: Mapping[str, Any], path: str | None = None) -> Module:
     """With the arguments that the config gives it."""
     return Module(name, path or name, config.get("modules", {}).get(name, {}).get("args", []))
@@ -38,21 +57,25 @@ def configured_module(name: str, config: Mapping[str, Any], path: str | None = N
 def scheduler_modules(broker: Broker, config: Mapping[str, Any]) -> list[Module]:
     """The scheduler's modules in the order of loading, with the options that they run with now.
 
-    Flux does not keep a module's arguments, but Fluxion says what they came to.
+    Flux does not keep a module's arguments, but Fluxion says what they came to. A matcher's
+    option that is in `config` comes from there. Modules that are missing get their defaults.
     """
     modules = loaded_modules(broker)
-    if RESOURCE not in modules:
+    if not uses_fluxion(broker, config):
         names = [n for n, m in modules.items() if {"sched", "feasibility"} & set(m["services"])]
-        return [configured_module(name, config, modules[name]["path"]) for name in names]
-    options = {RESOURCE: _not_in(config.get(RESOURCE, {}), _match_options(broker))}
+        found = [configured_module(name, config, modules[name]["path"]) for name in names]
+        chosen = config.get("modules", {}).get("alternatives", {}).get("sched", SIMPLE)
+        return found if is_loaded(broker) else [*found, configured_module(chosen, config)]
+    running = _match_options(broker) if RESOURCE in modules else {}
+    options = {RESOURCE: {k: v for k, v in running.items() if k not in config.get(RESOURCE, {})}}
     own = config.get(FEASIBILITY, {})
     options[FEASIBILITY] = {k: value for k, value in options[RESOURCE].items() if k not in own}
     # These hold even if a reload turns back to the old config: under the stock ones it would leak.
     if filters := config.get(RESOURCE, {}).get("prune-filters"):
         options[RESOURCE]["prune-filters"] = filters
-    if QMANAGER in modules:
-        options[QMANAGER] = _queue_options(broker, config)
-    paths = {name: module["path"] for name, module in modules.items()}
+    options[QMANAGER] = _queue_options(broker, config) if QMANAGER in modules else {}
+    paths = {} if QMANAGER in modules else {name: name for name in options}
+    paths |= {name: module["path"] for name, module in modules.items()}
     if FEASIBILITY in paths:
         if wants_service(config, nested=broker.jobid() is not None):
             paths[FEASIBILITY] = SERVICE
@@ -61,8 +84,22 @@ def scheduler_modules(broker: Broker, config: Mapping[str, Any]) -> list[Module]
     return [
         Module(name, paths[name], [f"{key}={value}" for key, value in table.items()])
         for name, table in options.items()
-        if name in modules
+        if name in paths
     ]
+
+
+def runs_as_configured(broker: Broker, config: Mapping[str, Any]) -> bool:
+    """Return whether loading the scheduler again would leave its modules and options the same."""
+    loaded = {name: module["path"] for name, module in loaded_modules(broker).items()}
+    for name, path, _ in scheduler_modules(broker, config):
+        if name not in loaded or is_service(path) != is_service(loaded[name]):
+            return False
+    if RESOURCE not in loaded:
+        return True
+    running = match_params(broker, R_TIMEOUT)
+    running["match-policy"] = running["policy"]
+    table = config.get(RESOURCE, {})
+    return all(str(running[key]) == str(table[key]) for key in table.keys() & running.keys())
 
 
 def unload(broker: Broker, modules: list[Module]) -> None:
@@ -90,13 +127,11 @@ def load(broker: Broker, modules: list[Module]) -> None:
             broker.rpc(f"{name}.params", rank=0, timeout=R_TIMEOUT)
 
 
-def misplaced_ranks(broker: Broker, resources: ResourceSet) -> list[int]:
-    """Return the ranks that are another host in Fluxion's graph than in `resources`."""
+def graph_resources(broker: Broker) -> ResourceSet:
+    """Return the hosts, ids and properties in the graph that Fluxion holds."""
     request = {"criteria": "status=up or status=down", "format": "rv1_nosched"}
     document = broker.rpc(f"{RESOURCE}.find", request, rank=0, timeout=R_TIMEOUT)["R"]
-    held = ResourceSet.from_json(document, "Fluxion's graph").hosts if document else {}
-    hosts = resources.hosts
-    return [rank for rank in hosts if rank in held and held[rank].name != hosts[rank].name]
+    return ResourceSet.from_json(document, "Fluxion's graph") if document else ResourceSet({})
 
 
 def leaked_jobs(broker: Broker) -> list[int]:
@@ -172,7 +207,3 @@ def _queue_options(broker: Broker, config: Mapping[str, Any]) -> dict[str, Any]:
         own = {name: queue[key] for name, queue in queues.items() if queue[key] != options[key]}
         options[f"{key}-per-queue"] = " ".join(f"{name}:{v}" for name, v in own.items() if v)
     return {key: value for key, value in options.items() if value}
-
-
-def _not_in(table: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if table.get(key) != value}

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import errno
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from flux_topo.errors import InputError, TopoError
+from flux_topo.errors import InputError, NeverFits, TopoError
 from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker, RpcError
-from flux_topo.flux.jobs import RUN, active_jobs, replace_r, update_jobspec
+from flux_topo.flux.jobs import (
+    HOLD,
+    RUN,
+    active_jobs,
+    held_by_us,
+    replace_r,
+    set_held_by_us,
+    set_urgency,
+    update_jobspec,
+    waiting_jobs,
+)
 from flux_topo.graph.lanes import is_lane
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.forms import LEAVES
 from flux_topo.placement.jobspec import apply_plan, restore_request
 from flux_topo.placement.planner import Plan, plan
-from flux_topo.placement.request import Request
+from flux_topo.placement.request import Request, forms_of, results_of
 
 
 def change_policy(broker: Broker, job: int, policy: str, cluster: Cluster) -> None:
@@ -31,20 +42,59 @@ def change_policy(broker: Broker, job: int, policy: str, cluster: Cluster) -> No
     _update(broker, job, old, new)
 
 
-def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> None:
-    """Give each the forms that it would get if it were submitted now, unless that is refused."""
+class Replanned(NamedTuple):
+    #: Jobs that got other forms, or were released.
+    changed: list[int]
+    #: Jobs that cannot run on this graph, and are held.
+    held: list[int]
+
+
+def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> Replanned:
+    """Give each waiting job the forms that it would get if it were submitted now.
+
+    A job that would now be refused is held, since Fluxion would deny its lanes. A job that we
+    held earlier is released once it has a plan again.
+    """
+    waiting, held_before = waiting_jobs(broker), held_by_us(broker)
     plans: dict[Request, Plan] = {}
-    for job in (job for job, state in active_jobs(broker).items() if state < RUN):
-        try:
+    changed, refused = set(), {}
+    for job, urgency in waiting.items():
+        with contextlib.suppress(TopoError):  # It has ended, or we cannot read its request.
             old = broker.current_jobspec(job)
             new = _as_requested(old)
             request = Request.from_jobspec(new)
-            if request not in plans:
-                plans[request] = plan(request, cluster)
+            try:
+                plans[request] = plans.get(request) or plan(request, cluster)
+            except NeverFits:
+                if needs_our_graph(old):
+                    refused[job] = urgency
+                continue
             apply_plan(new, request, plans[request])
-            _update(broker, job, old, new)
-        except TopoError:  # It has ended, or the reload has named it as at risk.
-            continue
+            if _update(broker, job, old, new):
+                changed.add(job)
+    for job, urgency in held_before.items():
+        if job not in refused and waiting.get(job) == HOLD:
+            with contextlib.suppress(RpcError):  # It has been canceled.
+                set_urgency(broker, job, urgency)
+                changed.add(job)
+    if held_before.keys() - refused.keys():
+        set_held_by_us(broker, {job: u for job, u in held_before.items() if job in refused})
+    hold_jobs(broker, refused)
+    return Replanned(sorted(changed), [j for j, u in refused.items() if u or j in held_before])
+
+
+def hold_jobs(broker: Broker, urgencies: Mapping[int, int]) -> None:
+    """Hold jobs until `replan_waiting_jobs` has a plan for them."""
+    if fresh := {job: urgency for job, urgency in urgencies.items() if urgency != HOLD}:
+        set_held_by_us(broker, held_by_us(broker) | fresh)
+    for job in fresh:
+        with contextlib.suppress(RpcError):  # It has been canceled.
+            set_urgency(broker, job, HOLD)
+
+
+def needs_our_graph(jobspec: Mapping[str, Any]) -> bool:
+    """Return whether stock Fluxion would deny a job for what the rewrite put into it."""
+    return "placement" in results_of(jobspec) and forms_of(jobspec)[1] != jobspec["resources"]
 
 
 def flatten_running_jobs(broker: Broker) -> None:
@@ -85,7 +135,7 @@ def _as_requested(jobspec: dict[str, Any]) -> dict[str, Any]:
     return requested
 
 
-def _update(broker: Broker, job: int, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+def _update(broker: Broker, job: int, old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
     changes = {key: new[key] for key in ("resources", "tasks") if new[key] != old[key]}
     before, after = (jobspec["attributes"]["system"] for jobspec in (old, new))
     for key in "topo", "constraints":
@@ -93,3 +143,4 @@ def _update(broker: Broker, job: int, old: Mapping[str, Any], new: Mapping[str, 
             changes[f"attributes.system.{key}"] = after.get(key, {})
     if changes:
         update_jobspec(broker, job, changes)
+    return bool(changes)

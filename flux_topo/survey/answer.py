@@ -17,7 +17,7 @@ from flux_topo.model.node import NodeRecord
 from flux_topo.model.record import record_to_json
 from flux_topo.survey import visible_gpus
 from flux_topo.survey.ask import MARK, Survey
-from flux_topo.verify import check_node
+from flux_topo.verify import Verdict, check_node
 
 # These must come from the node's broker. `flux exec` passes on the caller's values.
 _OF_THE_NODE = (
@@ -102,4 +102,11 @@ def cores_in(xml: str, record: NodeRecord) -> list[int]:
 
 def _verdict(broker: Broker, root: str) -> Any:
     kind = broker.resources().kind_of(broker.rank())
-    return check_node(kind.node_class, root, ids=kind.gpus)
+    verdict = check_node(kind.node_class, root, ids=kind.gpus)
+    # An allocation's class has only the cores that it was granted.
+    if verdict.status != "fail" and kind.node_class and broker.jobid() is None:
+        found = broker.rpc_text("resource.topo-get").count('<object type="Core"')
+        known = len(kind.node_class.cpus)
+        if found and not max(kind.cores) < found <= known:
+            return Verdict("fail", (f"it has {found} cores, and had {known} at the last reload",))
+    return verdict

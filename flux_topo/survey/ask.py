@@ -85,10 +85,15 @@ def lacking(broker: Broker, path: str) -> str:
 
 def grouped(failures: dict[int, str], resources: ResourceSet) -> list[str]:
     """One text for each reason, such as ``n[2-3]: down``."""
+    return ["{hosts}: {reason}".format_map(group) for group in by_reason(failures, resources)]
+
+
+def by_reason(failures: dict[int, str], resources: ResourceSet) -> list[dict[str, str]]:
+    """Return each `reason` with its `hosts`."""
     ranks: dict[str, list[int]] = {}
     for rank, reason in sorted(failures.items()):
         ranks.setdefault(reason, []).append(rank)
-    return [f"{resources.hostlist(group)}: {reason}" for reason, group in ranks.items()]
+    return [{"hosts": resources.hostlist(group), "reason": why} for why, group in ranks.items()]
 
 
 def _lines(command: tuple[str, ...], ranks: set[int], deadline: float) -> Iterable[tuple[int, str]]:

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from flux_topo.discover.inventory import inventory_files
@@ -20,6 +21,8 @@ class Collected(NamedTuple):
     #: Ranks, one for each host.
     written: list[int]
     kept: list[int]
+    #: Those of `written` whose file is new or different.
+    changed: list[int]
     failures: dict[int, str]
 
 
@@ -45,13 +48,18 @@ def collect(
             raise InputError(f"{files[name]} is not a file that collect wrote; remove it first")
     kept = [rank for name, rank in ranks.items() if name in files and not hosts]
     answers, failures = survey("record", {*ranks.values()} - {*kept}, timeout, progress)
-    for rank, answer in answers.items():
+    changed = []
+    for rank, answer in sorted(answers.items()):
         name = resources.hosts[rank].name
         try:
             record = replace(record_from_json(answer, "its record"), hostname=name)
         except InputError as error:  # That node has another version of flux-topo.
             failures[rank] = str(error)
             continue
-        with atomic_output(files.get(name) or os.path.join(directory, f"{name}.json")) as stream:
-            stream.write(json.dumps(record_to_json(record), indent=1) + "\n")
-    return Collected(sorted(answers.keys() - failures.keys()), sorted(kept), failures)
+        path = Path(files.get(name) or os.path.join(directory, f"{name}.json"))
+        text = json.dumps(record_to_json(record), indent=1) + "\n"
+        if not path.is_file() or path.read_bytes() != text.encode():
+            changed.append(rank)
+            with atomic_output(path) as stream:
+                stream.write(text)
+    return Collected(sorted(answers.keys() - failures.keys()), sorted(kept), changed, failures)

@@ -1,0 +1,79 @@
+"""Keep waiting jobs alive while an admin reloads Fluxion by hand.
+
+With stock settings or a flat R, Fluxion denies every job that names a lane. So when the scheduler
+goes away, the waiting jobs are held. When it is back, they are planned for it and released.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from flux_topo.bundled import ETC
+from flux_topo.errors import TopoError
+from flux_topo.flux import jobs, scheduler
+from flux_topo.flux.broker import Broker
+from flux_topo.flux.reload_state import read_journal
+from flux_topo.instance.cluster_view import read_cluster, settings_in_force
+from flux_topo.instance.replan import hold_jobs, needs_our_graph, replan_waiting_jobs
+from flux_topo.text import counted
+
+_POLL = 0.1
+
+
+@contextlib.contextmanager
+def watching_scheduler(handle: Any) -> Iterator[None]:
+    """Watch from a broker module whose reactor runs in this block, and once more as it unloads."""
+    broker = Broker(uri=handle.attr_get("local-uri"))
+    was_loaded = False
+
+    def look(*_: object) -> None:
+        nonlocal was_loaded
+        with contextlib.suppress(TopoError):
+            loaded = scheduler.is_loaded(broker)
+            gone, was_loaded = was_loaded and not loaded, loaded
+            if gone and scheduler.instance_is_running(broker) and not read_journal(broker):
+                _hold_until_it_is_back(broker)
+
+    timer = handle.timer_watcher_create(0, look, repeat=_POLL)
+    timer.start()
+    yield
+    was_loaded = was_loaded or not jobs.held_by_us(broker)  # It may have come and gone unseen.
+    look()
+
+
+def _hold_until_it_is_back(broker: Broker) -> None:
+    waiting = jobs.waiting_jobs(broker)
+    if any(needs_our_graph(broker.current_jobspec(job)) for job in waiting):
+        hold_jobs(broker, waiting)  # All of them, so that none loses its place in the queue.
+        jobs.log("notice", "waiting jobs are held until a scheduler is loaded")
+        # In a process of its own, since the admin may unload our module too.
+        command = "flux", "python", os.fspath(ETC / "bootstrap.py"), f"{__name__}:release"
+        nothing: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        subprocess.Popen(command, start_new_session=True, **nothing)
+
+
+def release() -> None:
+    """Wait for a scheduler, then release the jobs. It ends with an error if the instance does."""
+    broker = Broker()
+    while not scheduler.is_loaded(broker):
+        time.sleep(_POLL / 5)
+    if not read_journal(broker) and (problem := replan_for_scheduler(broker)):
+        jobs.log("err", problem)
+
+
+def replan_for_scheduler(broker: Broker) -> str | None:
+    """Plan the waiting jobs for the Fluxion that is loaded now. Return what they lose, if any."""
+    if not jobs.waiting_jobs(broker):
+        return None
+    cluster = read_cluster(broker, settings_in_force(broker))
+    replanned = replan_waiting_jobs(broker, cluster)
+    if not replanned.held and not (replanned.changed and cluster.why_no_ladders):
+        return None
+    held = f", and {counted(len(replanned.held), 'job')} had to be held" * bool(replanned.held)
+    reason = cluster.why_no_ladders or "R or the settings have changed"
+    return f"waiting jobs may not be aligned{held}: {reason}; run flux topo reload"
