@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.errors import InputError
 from flux_topo.files import read_text
-from flux_topo.flux import shared_state
+from flux_topo.flux import reload_state, shared_state
 from flux_topo.flux.broker import TIMEOUT, Broker, RpcError
 from flux_topo.flux.config import exposed_validators, is_service
 from flux_topo.flux.fluxion import (
@@ -41,10 +41,10 @@ class _Verdict(NamedTuple):
     traverser: str | None = None
 
 
-def read_cluster(broker: Broker, settings: Settings, *, ignore_pause: bool = False) -> Cluster:
+def read_cluster(broker: Broker, settings: Settings) -> Cluster:
     """The instance as the rewrite sees it now. Any user may ask."""
     observer = Observer(lambda: broker, follow_config=True)
-    return observer.look(settings, patient=True, ignore_pause=ignore_pause)
+    return observer.look(settings, patient=True)
 
 
 def settings_in_force(broker: Broker) -> Settings:
@@ -113,14 +113,15 @@ class Observer:
             print(f"flux-topo: {text}", file=sys.stderr, flush=True)
         self._complaint = text
 
-    def look(self, settings: Settings, *, patient: bool, ignore_pause: bool = False) -> Cluster:
+    def look(self, settings: Settings, *, patient: bool) -> Cluster:
         """Only a `patient` caller waits for a Fluxion that is busy and has not yet been heard."""
         if self._nested is None:
             self.inherited_policy = shared_state.inherited_policy(self.broker)
             self._nested = self.broker.jobid() is not None
         if self._follow_config:
             self.config = self.broker.config()
-        status = self.broker.resource_status()
+        swapping = reload_state.is_swapping(self.broker)
+        status = reload_state.resource_status(self.broker)
         if status["R"] != self._status.get("R"):
             self._resources = ResourceSet.from_json(status["R"], "the instance's R")
             self._verdict = None
@@ -129,10 +130,10 @@ class Observer:
             self._down = frozenset(rank for ranks in down for rank in idset.parse(ranks))
             self._excluded = frozenset(idset.parse(status["exclude"]))
             self._status = status
-        self._verdict = verdict = self._ask_fluxion(patient)
+        self._verdict = verdict = self._ask_fluxion(patient and not swapping)
+        if verdict.lanes_off and (swapping or reload_state.is_swapping(self.broker)):
+            verdict = self._verdict_from_config()  # The reload will plan the job again.
         lanes_off = verdict.lanes_off if layout_of(self._resources).types else None
-        if not ignore_pause and shared_state.is_paused(self.broker):
-            lanes_off = "flux topo reload is changing the graph; try again when it is done"
         policy = verdict.match_policy
         return Cluster(
             self._resources,
