@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 
 import click
 
@@ -12,6 +13,7 @@ from flux_topo.explain.fit import fit
 from flux_topo.explain.options import constraints_of, seconds_of, shape_by_resource, shape_of
 from flux_topo.explain.snapshot import live_snapshot, offline_snapshot
 from flux_topo.flux.broker import Broker
+from flux_topo.instance.users import for_user
 from flux_topo.placement.request import Request
 from flux_topo.settings import POLICIES, load_settings
 
@@ -91,7 +93,8 @@ def command(
     request = Request(shape, constraints, queue, policy, gpu, together, nic, share)
     if resources is None:
         broker = Broker()
-        answer = fit(request, live_snapshot(broker, load_settings()), broker, duration)
+        snapshot = live_snapshot(broker, load_settings())
+        answer = fit(for_user(request, os.getuid(), snapshot.cluster), snapshot, broker, duration)
     else:
         answer = fit(request, offline_snapshot(resources, load_settings()))
     text = answer_text(answer, offline=resources is not None)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict
 from flux_topo.deploy.doctor_host import Finding
+from flux_topo.deploy.doctor_settings import check_settings
 from flux_topo.errors import FluxError, InputError, TopoError
 from flux_topo.flux import jobid, jobs, scheduler
 from flux_topo.flux.broker import Broker, RpcError
@@ -84,6 +85,7 @@ class _Checkup:
                 yield "rewrite", self._rewrite
                 yield "policies", self._policies
             yield "hardware", self._hardware
+            yield "settings in force", lambda: check_settings(self._broker, self._cluster)
         if self._fluxion:
             yield "leaks", self._leaks
         yield "held jobs", self._held_jobs

@@ -20,6 +20,7 @@ from flux_topo.explain.shortage import alternatives, never_fits, shortage
 from flux_topo.explain.snapshot import live_snapshot
 from flux_topo.flux import jobid, jobs
 from flux_topo.flux.broker import Broker, RpcError, run_flux
+from flux_topo.instance.users import for_user
 from flux_topo.model.label import Label
 from flux_topo.model.resources import ResourceSet
 from flux_topo.placement.cluster import NO_GRAPH
@@ -117,7 +118,8 @@ def _waiting(
     if jobspec is None:
         return replace(answer, causes=(*stops, *others, _HIDDEN), certain=sure)
     snapshot = live_snapshot(broker, settings)
-    request, demand = Request.from_jobspec(jobspec), submitted(jobspec, snapshot)
+    request = for_user(Request.from_jobspec(jobspec), listing["userid"], snapshot.cluster)
+    demand = submitted(jobspec, snapshot)
     if demand is None:
         return replace(answer, causes=(*stops, *others, _ODD_FORM), certain=sure)
     if never := never_fits(request, demand, snapshot):

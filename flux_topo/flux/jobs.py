@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import base64
-import errno
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from flux_topo.flux.broker import Broker, RpcError, run_flux
+from flux_topo.flux import kvs
+from flux_topo.flux.broker import Broker, run_flux
 
 #: Job states (RFC 21). A job holds resources from RUN on.
 DEPEND, PRIORITY, SCHED, RUN, INACTIVE = 2, 4, 8, 16, 64
@@ -32,24 +30,24 @@ def waiting_jobs(broker: Broker) -> dict[int, int]:
     return {job["id"]: job["urgency"] for job in jobs if job["state"] < RUN}
 
 
+def users_of_jobs(broker: Broker) -> dict[int, int]:
+    """Return the user id of each active job."""
+    jobs = broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
+    return {job["id"]: job["userid"] for job in jobs}
+
+
 def set_urgency(broker: Broker, job: int, urgency: int) -> None:
     broker.rpc("job-manager.urgency", {"id": job, "urgency": urgency}, rank=0)
 
 
 def held_by_us(broker: Broker) -> dict[int, int]:
     """Return the jobs that flux-topo has held, in the queue's order, with their old urgencies."""
-    request = {"key": _HELD_KEY, "namespace": "primary", "flags": 0}
-    try:
-        value = broker.rpc("kvs.lookup", request, rank=0)["val"]["data"]
-    except RpcError as error:
-        if error.errno == errno.ENOENT:
-            return {}
-        raise
-    return dict(json.loads(base64.b64decode(value))["jobs"])
+    held = kvs.get(broker, _HELD_KEY)
+    return dict(held["jobs"]) if held else {}
 
 
 def set_held_by_us(broker: Broker, urgencies: Mapping[int, int]) -> None:
-    _put(broker, _HELD_KEY, {"version": _HELD_VERSION, "jobs": [*urgencies.items()]})
+    kvs.put(broker, _HELD_KEY, {"version": _HELD_VERSION, "jobs": [*urgencies.items()]})
 
 
 def log(severity: str, text: str) -> None:
@@ -84,13 +82,7 @@ def update_jobspec(broker: Broker, job: int, changes: Mapping[str, Any]) -> None
 
 def replace_r(broker: Broker, job: int, document: Any) -> None:
     key = ".".join(("job", *(f"{job >> n & 0xFFFF:04x}" for n in (48, 32, 16, 0)), "R"))
-    _put(broker, key, document)
-
-
-def _put(broker: Broker, key: str, document: Any) -> None:
-    value = base64.b64encode(json.dumps(document).encode()).decode()
-    put = {"key": key, "flags": 0, "dirent": {"ver": 1, "type": "val", "data": value}}
-    broker.rpc("kvs.commit", {"ops": [put], "namespace": "primary", "flags": 0}, rank=0)
+    kvs.put(broker, key, document)
 
 
 def request_policy(broker: Broker, job: int, policy: str) -> None:

@@ -16,13 +16,16 @@ from flux_topo.flux.jobs import (
     RUN,
     active_jobs,
     held_by_us,
+    listing,
     replace_r,
     set_held_by_us,
     set_urgency,
     update_jobspec,
+    users_of_jobs,
     waiting_jobs,
 )
 from flux_topo.graph.lanes import is_lane
+from flux_topo.instance.users import for_user
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.forms import LEAVES
 from flux_topo.placement.jobspec import apply_plan, restore_request
@@ -37,7 +40,7 @@ def change_policy(broker: Broker, job: int, policy: str, cluster: Cluster) -> No
     old = broker.current_jobspec(job)
     new = _as_requested(old)
     new["attributes"]["system"].setdefault("topo", {})["policy"] = policy
-    request = Request.from_jobspec(new)
+    request = for_user(Request.from_jobspec(new), listing(broker, job)["userid"], cluster)
     apply_plan(new, request, plan(request, cluster))
     _update(broker, job, old, new)
 
@@ -52,21 +55,22 @@ class Replanned(NamedTuple):
 def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> Replanned:
     """Give each waiting job the forms that it would get if it were submitted now.
 
-    A job that would now be refused is held, since Fluxion would deny its lanes. A job that we
-    held earlier is released once it has a plan again.
+    A job that would now be refused is held, since Fluxion would deny its lanes or give it a
+    reserved pool. A job that we held earlier is released once it has a plan again.
     """
     waiting, held_before = waiting_jobs(broker), held_by_us(broker)
+    users = users_of_jobs(broker)
     plans: dict[Request, Plan] = {}
     changed, refused = set(), {}
     for job, urgency in waiting.items():
         with contextlib.suppress(TopoError):  # It has ended, or we cannot read its request.
             old = broker.current_jobspec(job)
             new = _as_requested(old)
-            request = Request.from_jobspec(new)
+            request = for_user(Request.from_jobspec(new), users.get(job, -1), cluster)
             try:
                 plans[request] = plans.get(request) or plan(request, cluster)
             except NeverFits:
-                if needs_our_graph(old):
+                if needs_our_graph(old) or cluster.restricted_pools:
                     refused[job] = urgency
                 continue
             apply_plan(new, request, plans[request])

@@ -13,8 +13,7 @@ from flux_topo.placement.request import Request
 
 def for_user(request: Request, userid: int, cluster: Cluster) -> Request:
     """Return `request` as a request of this user's."""
-    pools = {} if cluster.nested else cluster.settings.pools
-    limited = {n: pool for n, pool in pools.items() if pool.limits_users and n in cluster.pools}
+    limited = {name: pool for name, pool in cluster.restricted_pools.items() if pool.limits_users}
     if not limited:
         return request
     users, groups = {str(userid)}, set()

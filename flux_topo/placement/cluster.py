@@ -13,7 +13,7 @@ from flux_topo.graph.lanes import Layout, layout_of
 from flux_topo.model.nodeclass import ClassGpu
 from flux_topo.model.resources import Kind, ResourceSet
 from flux_topo.placement.matcher import Matcher
-from flux_topo.settings import Settings
+from flux_topo.settings import PoolSettings, Settings
 
 NO_GRAPH = "the instance's R has no topology graph"
 OLD_GRAPH = "an older flux-topo wrote the instance's graph, and flux topo reload renews it"
@@ -86,9 +86,14 @@ class Cluster:
         return frozenset(name for name, gpu in self.pools.items() if gpu.shared)
 
     @cached_property
-    def reserved(self) -> frozenset[str]:
+    def restricted_pools(self) -> Mapping[str, PoolSettings]:
+        """The instance's pools that are reserved, or limited to some users."""
         pools = {} if self.nested else self.settings.pools
-        return frozenset(name for name, pool in pools.items() if pool.reserved)
+        return {name: pool for name, pool in pools.items() if pool.restricts and name in self.pools}
+
+    @cached_property
+    def reserved(self) -> frozenset[str]:
+        return frozenset(name for name, pool in self.restricted_pools.items() if pool.reserved)
 
     @cached_property
     def kept(self) -> frozenset[int]:

@@ -49,7 +49,7 @@ def access_of(request: Request, cluster: Cluster) -> Access:
     denied = request.denied
     if refused := (named & denied) or (wanted if wanted and wanted <= denied else None):
         raise NeverFits(f"you are not one of the users or groups that may use {min(refused)}")
-    closed = (cluster.reserved & pools.keys()) - named | denied
+    closed = (cluster.reserved - named) | denied
     if not request.share and (cluster.whole_nodes or request.may_get_gpus):
         closed |= shared
     if wanted and wanted <= closed:

@@ -19,6 +19,7 @@ ETC = os.path.normpath(os.path.join(os.path.realpath(__file__), "..", "..", ".."
 BOOTSTRAP = os.path.join(ETC, "bootstrap.py")
 FLUXION = "sched-fluxion-resource"
 FEASIBILITY = "sched-fluxion-feasibility"
+QMANAGER = "sched-fluxion-qmanager"
 TIMEOUT = 30
 IS_A_JOB = ["jobid", "parent-uri"]
 
@@ -29,6 +30,9 @@ def setup(context):
         plant.before.append(FLUXION)
         check_order.before.append(FLUXION)
         complete_config.before.append(FLUXION)
+    if context.modprobe.has_task(QMANAGER):
+        replan.after.extend([FLUXION, FEASIBILITY])
+        replan.before.append(QMANAGER)
     if context.modprobe.has_task(FEASIBILITY):
         module = context.modprobe.get_task(FEASIBILITY)
         module.run = functools.partial(load_feasibility, module.run)
@@ -136,6 +140,24 @@ def complete_config(context):
             broker.load_config(with_alternatives(config, broker.resources()))
     except Exception as error:
         warn(f"this instance may not align jobs: {error}")
+
+
+@task(
+    "topo-replan",
+    ranks="0",
+    after=["job-manager", "job-list"],
+    needs=["job-manager"],
+    needs_config=["resource.path", "ingest.frobnicator.plugins"],
+)
+def replan(context):
+    """Jobs that waited through a restart know nothing of the nodes that it added."""
+    try:
+        find_package()
+        from flux_topo.plugins.restart import replan_after_restart
+
+        replan_after_restart(context.handle)
+    except Exception as error:
+        warn(f"waiting jobs were not planned again, and may land on reserved pools: {error}")
 
 
 @task("topo-follow", ranks=">0", before=["resource", "job-ingest"], needs_attrs=IS_A_JOB)
