@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from flux_topo.flux import shared_state
+from flux_topo.errors import FluxError
 from flux_topo.flux.broker import Broker
 from flux_topo.instance.site_settings import SiteSettings
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.restrictions import POOL_KEYS
-from flux_topo.settings import PoolSettings, QueueSettings, Settings, parse_settings
+from flux_topo.settings import PoolSettings, QueueSettings, Settings
+from flux_topo.survey.ask import survey
 
 _KEEP_OR_END = 'set it there; reserved = false, users = ["*"] or lock-policy = false ends it'
 
@@ -34,10 +35,21 @@ def check_settings(broker: Broker, cluster: Cluster) -> tuple[str, ...]:
     in_force = site.restricted(broker, settings, cluster.resources, queues)
     if keys := [*_unstated(settings, in_force, cluster)]:
         return "fail", f"the instance keeps {', '.join(keys)}, unlike topo.toml", _KEEP_OR_END
-    text = shared_state.last_good_settings(broker)
-    if broker.rank() and text and parse_settings(text, "") != settings:
-        return "fail", "topo.toml differs from rank 0's", "make the file equal on all nodes"
+    if others := _ranks_that_differ(broker, settings, cluster.resources.hosts):
+        hosts = cluster.resources.hostlist(others)
+        return "fail", f"topo.toml differs on {hosts}", "make the file equal on all nodes"
     return "ok", "topo.toml agrees with the instance"
+
+
+def _ranks_that_differ(broker: Broker, settings: Settings, ranks: Iterable[int]) -> set[int]:
+    """Only the instance owner can ask them. A rank that cannot read its file differs too."""
+    try:
+        broker.require_owner("check other nodes")
+    except FluxError:
+        return set()
+    answers, failures = survey("settings", set(ranks) - {broker.rank()})
+    unread = {rank for rank, reason in failures.items() if ".toml" in reason}
+    return unread | {rank for rank, answer in answers.items() if answer != settings.for_placement}
 
 
 def _unstated(settings: Settings, in_force: Settings, cluster: Cluster) -> Iterator[str]:

@@ -88,6 +88,11 @@ class Settings:
     def shares(self) -> dict[str, int]:
         return {name: pool.shares for name, pool in self.pools.items() if pool.shares > 1}
 
+    @property
+    def for_placement(self) -> str:
+        """What the rewrite reads, as text that is equal for equal settings."""
+        return repr((self.placement, sorted(self.queues.items()), sorted(self.pools.items())))
+
     def policy_for(self, queue: str | None, inherited: str | None = None) -> str:
         """The policy of a job that names none. An allocation has `inherited` its own job's."""
         own = self.queues.get(queue or "")

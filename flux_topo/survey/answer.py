@@ -15,6 +15,7 @@ from flux_topo.errors import TopoError
 from flux_topo.flux.broker import Broker
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.record import record_to_json
+from flux_topo.settings import load_settings
 from flux_topo.survey import visible_gpus
 from flux_topo.survey.ask import MARK, Survey
 from flux_topo.verify import Verdict, check_node
@@ -23,6 +24,7 @@ from flux_topo.verify import Verdict, check_node
 _OF_THE_NODE = (
     "FLUX_HWLOC_XMLFILE",
     "FLUX_HWLOC_XMLFILE_NOT_THISSYSTEM",
+    "FLUX_TOPO_CONFIG",
     "FLUX_TOPO_SYSROOT",
     "HWLOC_XMLFILE",
     *visible_gpus.MASKS,
@@ -71,6 +73,8 @@ def survey_here(timeout: float) -> Survey:
 
 
 def _answer(question: str, broker: Broker) -> Any:
+    if question == "settings":
+        return load_settings().for_placement
     root = default_root(lambda: broker.resources().hosts[broker.rank()].name)
     if question == "record":
         return record_to_json(discover_live(root))

@@ -31,7 +31,7 @@ def setup(context):
         check_order.before.append(FLUXION)
         complete_config.before.append(FLUXION)
     if context.modprobe.has_task(QMANAGER):
-        replan.after.extend([FLUXION, FEASIBILITY])
+        replan.after.append(FLUXION)
         replan.before.append(QMANAGER)
     if context.modprobe.has_task(FEASIBILITY):
         module = context.modprobe.get_task(FEASIBILITY)
@@ -145,7 +145,8 @@ def complete_config(context):
 @task(
     "topo-replan",
     ranks="0",
-    after=["job-manager", "job-list"],
+    after=["job-manager"],
+    before=[],  # Tasks that leave this out share one list.
     needs=["job-manager"],
     needs_config=["resource.path", "ingest.frobnicator.plugins"],
 )
