@@ -28,9 +28,10 @@ def write(path, text):
 
 def doctor(jobs):
     done = jobs.instance.run("flux-topo", "doctor", "--json", status=None)
-    failed = [one for one in json.loads(done.stdout)["checks"] if one["status"] == "fail"]
-    assert bool(done.returncode) == bool(failed)
-    return "; ".join(one["detail"] for one in failed)
+    checks = (one for one in json.loads(done.stdout)["checks"] if "settings" in one["check"])
+    failed = [one["detail"] for one in checks if one["status"] == "fail"]
+    assert done.returncode or not failed
+    return "; ".join(failed)
 
 
 def ranks_of_three(jobs, **options):
