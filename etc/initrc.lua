@@ -9,6 +9,8 @@ package.loaded["flux.shell"] = nil
 require("flux.shell")
 
 source_if_exists(stock)
-if not package.loaded["flux-topo"] then -- Compiling it twice would cost every job.
-    source_if_exists(debug.getinfo(1, "S").source:match("^@(.*)/") .. "/shell/topo.lua")
+if package.loaded["flux-topo"] then -- Compiling it twice would cost every job.
+    return
 end
+
+-- The start-up task adds the lines that load the plugin.

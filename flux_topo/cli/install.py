@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from flux_topo.bundled import ETC
 from flux_topo.cli.manual import shared_files
 from flux_topo.cli.paths import NonEmptyPath
 from flux_topo.deploy.flux_dirs import Places
-from flux_topo.deploy.install import Installation, Step, private_folder
+from flux_topo.deploy.install import Installation, Step
+from flux_topo.deploy.permissions import private_folder
+
+JSON_VERSION = 1
 
 
 def location_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -37,18 +42,41 @@ def print_steps(steps: list[Step], dry_run: bool) -> None:
 
 @click.command()
 @location_options
-def command(prefix: Path | None, root: Path, dry_run: bool) -> None:
+@click.option("--rollback", is_flag=True, help="Restore what the last install replaced.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(prefix: Path | None, root: Path, dry_run: bool, rollback: bool, as_json: bool) -> None:
     """Put the plugins and the settings where Flux finds them.
 
     Run it on every node, login nodes too. It changes none of the site's files, and adds the
-    rewrite after the site's own frobnicators. `flux topo reload` then loads the graph.
+    rewrite after the site's own frobnicators. `flux topo reload` then loads the graph. Run it again
+    after an upgrade: it keeps the files that it replaces, and lets every user read the package.
 
     \b
     Examples:
       flux-topo install --dry-run
       flux-topo install --prefix /usr --root "$DESTDIR"
+      flux-topo install --rollback
     """
     installation = Installation(places_of(prefix), root)
-    print_steps(installation.install(shared_files(), dry_run=dry_run), dry_run)
-    if folder := private_folder():
+    if rollback:
+        steps = installation.roll_back(dry_run=dry_run)
+    else:
+        steps = installation.install(shared_files(), dry_run=dry_run)
+    kept = installation.kept_in
+    if as_json:
+        document = {
+            "version": JSON_VERSION,
+            "changed": any(step.action != "keep" for step in steps),
+            "dry_run": dry_run,
+            "files": [{"action": action, "path": str(path)} for action, path in steps],
+            "kept": kept and str(kept),
+        }
+        click.echo(json.dumps(document, indent=2))
+    else:
+        print_steps(steps, dry_run)
+        if kept:
+            click.echo(f"kept the old files in {click.format_filename(kept)}")
+    if not ETC.is_relative_to(root.resolve()):
+        click.echo(f"flux-topo: the files lead to {ETC.parent}, which is not in {root}", err=True)
+    if not dry_run and (folder := private_folder(root)):
         click.echo(f"flux-topo: other users' jobs cannot read flux-topo in {folder}", err=True)

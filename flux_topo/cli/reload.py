@@ -10,9 +10,10 @@ import click
 from flux_topo.cli.diff import change_lines
 from flux_topo.cli.paths import path_argument
 from flux_topo.cli.progress import counter
-from flux_topo.deploy.reload import Endangered, Outcome, last_kept, mark_restored, reload
+from flux_topo.deploy.reload import Endangered, Outcome, last_kept, reload
 from flux_topo.deploy.reload_current import Current
 from flux_topo.deploy.reload_risks import Risk
+from flux_topo.deploy.reload_store import kept_of
 from flux_topo.deploy.reload_swap import finish_killed_reload, only_reload
 from flux_topo.deploy.reload_target import (
     Selection,
@@ -111,7 +112,7 @@ def command(
             report.print_outcome(Outcome(finished, error.risks), refused=True)
             raise
         if kept and not dry_run:
-            mark_restored(kept)
+            kept_of(current).mark_restored()
     report.print_outcome(outcome._replace(changed=outcome.changed or finished))
 
 

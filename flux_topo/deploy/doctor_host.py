@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from flux_topo.bundled import ETC
 from flux_topo.deploy.flux_dirs import Places
+from flux_topo.deploy.permissions import closed_files
 from flux_topo.deploy.siteconfig import config_file
 from flux_topo.deploy.stubs import leads_to
 from flux_topo.errors import TopoError
@@ -44,6 +45,8 @@ def check_host(places: Places | None = None) -> Iterator[Finding]:
     yield _plugin("submit options", places.submission_plugin, "FLUX_CLI_PLUGINPATH", "topo.py")
     if places.config.exists():
         yield _config(places)
+    if places.manifest.exists():
+        yield _permissions()
 
 
 def _settings() -> Finding:
@@ -97,6 +100,14 @@ def _plugin(check: str, installed: Path, variable: str, name: str) -> Finding:
         detail = f"{found} leads to a flux-topo that is gone or cannot be read"
         return Finding(check, "fail", detail, "flux-topo install")
     return Finding(check, "ok", str(found))
+
+
+def _permissions() -> Finding:
+    # Python does without bytecode that it cannot read.
+    if closed := [path for path in closed_files() if "__pycache__" not in path.parts]:
+        detail = f"other users cannot read {closed[0]}, so their jobs may not be verified"
+        return Finding("permissions", "fail", detail, "flux-topo install")
+    return Finding("permissions", "ok", "every user can read the package")
 
 
 def _config(places: Places) -> Finding:

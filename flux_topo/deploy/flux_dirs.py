@@ -60,6 +60,11 @@ class Places(NamedTuple):
     def manifest(self) -> Path:
         return self.etc / "topo-install.json"
 
+    @property
+    def kept(self) -> Path:
+        """The folder with the files that install has replaced."""
+        return self.etc / "topo-install.kept"
+
 
 def installed_rewrite(config: Mapping[str, Any]) -> Path | None:
     """The stub that install made, unless `config` names a frobnicator of ours already."""

@@ -6,15 +6,16 @@ import contextlib
 import hashlib
 import json
 import os
-import stat
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from flux_topo.bundled import ETC
-from flux_topo.deploy import stubs
+from flux_topo.deploy import permissions, stubs
 from flux_topo.deploy.environment import executable
 from flux_topo.deploy.flux_dirs import Places
+from flux_topo.deploy.kept import Kept, files_in
 from flux_topo.deploy.siteconfig import config_file
 from flux_topo.errors import FluxError, InputError, TopoError
 from flux_topo.files import atomic_output, read_json
@@ -25,7 +26,7 @@ MANIFEST_VERSION = 1
 
 
 class Step(NamedTuple):
-    #: "create", "update", "keep" or "remove".
+    #: "create", "update", "keep", "remove", or "open" for letting every user read it.
     action: str
     path: Path
 
@@ -44,23 +45,47 @@ class Installation:
     def __init__(self, places: Places, root: Path = Path("/")) -> None:
         self._places = places
         self._root = Path(os.path.abspath(root))
+        self._kept = Kept(self._real(places.kept))
+        #: Once files have been replaced, the folder with their old contents.
+        self.kept_in: Path | None = None
 
     def install(self, shared: Mapping[str, str], *, dry_run: bool = False) -> list[Step]:
         """Write all of it or none. `shared` has the files for the share directory."""
         old = self._manifest() or _Manifest({}, [])
         files = self._files(shared)
-        for path in files:
-            if self._real(path).exists() and not self._is_ours(path, old):
-                raise TopoError(f"{self._real(path)} is not as install left it: move it away")
-        steps = [Step(self._action(path, text), self._real(path)) for path, text in files.items()]
+        steps = self._steps(files, old)
         settings = self._places.settings
         if os.path.lexists(self._real(settings)):
             steps.insert(0, Step("keep", self._real(settings)))
         else:
             steps.insert(0, Step("create", self._real(settings)))
             files = {settings: (ETC / "topo.toml").read_text(encoding="utf-8"), **files}
+        closed = permissions.closed_files()
         if not dry_run:
-            self._write(files, old)
+            self._write({self._places.manifest: self._next_manifest(files, old), **files})
+            permissions.open_to_all(closed)
+        return steps + [Step("open", p) for p in closed if {*p.parents}.isdisjoint(closed)]
+
+    def roll_back(self, *, dry_run: bool = False) -> list[Step]:
+        """Restore the files that the last install replaced, and remove those that it added."""
+        folder, now = self._kept.latest(), self._manifest()
+        if folder is None or now is None:
+            raise TopoError("install has replaced no file here; to remove it, run uninstall")
+        files: dict[Path, str | None] = {
+            "/" / path: (folder / path).read_text(encoding="utf-8") for path in files_in(folder)
+        }
+        manifest = files.pop(self._places.manifest, None)
+        before = Installation(self._places, folder)._manifest() or now
+        added = {*map(Path, now.files.keys() - before.files.keys())} - {self._places.settings}
+        files |= dict.fromkeys(sorted(added))
+        steps = self._steps(files, now)
+        if not dry_run:
+            last = {self._places.manifest: manifest} if manifest else {}
+            self._write({**files, **last}, suffix=".undone")
+            _remove_if_empty(
+                [self._real(Path(f)) for f in {*now.directories} - {*before.directories}]
+            )
+            self._kept.mark_restored()
         return steps
 
     def uninstall(self, *, dry_run: bool = False) -> list[Step]:
@@ -88,43 +113,64 @@ class Installation:
                 if step.action == "remove":
                     _remove(step.path)
             self._real(self._places.manifest).unlink()
+            shutil.rmtree(self._real(self._places.kept), ignore_errors=True)
             _remove_if_empty([self._real(Path(folder)) for folder in manifest.directories])
         return steps
 
     def _files(self, shared: Mapping[str, str]) -> dict[Path, str]:
         """Return the text of each file. The config is last, since it names the frobnicator."""
-        places = self._places
+        places, etc = self._places, self._unstaged(ETC)
+        command = os.fspath(self._unstaged(Path(executable())))
         return {
-            places.shell_plugin: stubs.lua_stub(ETC / "shell/topo.lua"),
-            places.startup_task: stubs.python_stub(ETC / "modprobe/rc1.d/topo.py"),
-            places.submission_plugin: stubs.python_stub(ETC / "cli/topo.py"),
-            places.rewrite: stubs.frobnicator_stub(ETC / "ingest/topo.py"),
-            places.commands / "flux-topo": stubs.command_stub(executable()),
+            places.shell_plugin: stubs.lua_stub(etc / "shell/topo.lua"),
+            places.startup_task: stubs.python_stub(etc / "modprobe/rc1.d/topo.py"),
+            places.submission_plugin: stubs.python_stub(etc / "cli/topo.py"),
+            places.rewrite: stubs.frobnicator_stub(etc / "ingest/topo.py"),
+            places.commands / "flux-topo": stubs.command_stub(command),
             **{places.share / path: text for path, text in shared.items()},
             places.config: config_file(self._real(places.config), places.rewrite, self._root),
         }
 
-    def _write(self, files: Mapping[Path, str], old: _Manifest) -> None:
-        paths = [self._places.manifest, *files]
-        absent = {folder for path in paths for folder in path.parents if not self._is_dir(folder)}
+    def _steps(self, files: Mapping[Path, str | None], manifest: _Manifest) -> list[Step]:
+        """Return what writing `files` takes. It refuses to replace a file of the site's."""
+        for path in files:
+            if self._real(path).exists() and not self._is_ours(path, manifest):
+                raise TopoError(f"{self._real(path)} is not as install left it: move it away")
+        return [Step(self._action(path, text), self._real(path)) for path, text in files.items()]
+
+    def _next_manifest(self, files: Mapping[Path, str], old: _Manifest) -> str:
+        """Return its text. It is written first, so that uninstall can clear up after a kill."""
+        absent = self._absent_folders([self._places.manifest, *files]) - {Path("/")}
         manifest = {
             "version": MANIFEST_VERSION,
             "files": old.files | {str(p): _digest(text.encode()) for p, text in files.items()},
-            "directories": sorted({*old.directories, *map(str, absent - {Path("/")})}),
+            "directories": sorted({*old.directories, *map(str, absent)}),
         }
-        # The manifest comes first, so that uninstall can clear up after a kill.
-        texts = {self._places.manifest: json.dumps(manifest, indent=1) + "\n", **files}
+        return json.dumps(manifest, indent=1) + "\n"
+
+    def _absent_folders(self, paths: Iterable[Path]) -> set[Path]:
+        return {folder for p in paths for folder in p.parents if not self._real(folder).is_dir()}
+
+    def _write(self, files: Mapping[Path, str | None], suffix: str = "") -> None:
+        """Write or remove all of `files` or none, and first keep those that exist."""
+        changed = {p: text for p, text in files.items() if self._action(p, text) != "keep"}
         with _public_files(), contextlib.ExitStack() as undo:
-            undo.callback(_remove_if_empty, [self._real(folder) for folder in absent])
-            for path, text in texts.items():
+            undo.callback(_remove_if_empty, [*map(self._real, self._absent_folders(changed))])
+            if replaced := [path for path in changed if self._real(path).exists()]:
+                with self._kept.adding(suffix) as (scratch, self.kept_in):
+                    for path in replaced:
+                        copy = scratch.joinpath(*path.parts[1:])
+                        copy.parent.mkdir(parents=True, exist_ok=True)
+                        shutil.copy2(self._real(path), copy)
+                undo.callback(shutil.rmtree, self.kept_in)
+            for path, text in changed.items():
                 real = self._real(path)
-                if self._action(path, text) == "keep":
-                    continue
                 before = real.read_text(encoding="utf-8") if real.exists() else None
                 real.parent.mkdir(parents=True, exist_ok=True)
                 _put(real, text)
                 undo.callback(_put, real, before)
             undo.pop_all()
+        self._kept.prune()
 
     def _manifest(self) -> _Manifest | None:
         path = self._real(self._places.manifest)
@@ -144,24 +190,27 @@ class Installation:
     def _real(self, path: Path) -> Path:
         return self._root.joinpath(*path.parts[1:])
 
-    def _is_dir(self, path: Path) -> bool:
-        return self._real(path).is_dir()
+    def _unstaged(self, path: Path) -> Path:
+        """Return where a file of this package will be once the staging root has become /."""
+        root = self._root.resolve()
+        return "/" / path.relative_to(root) if path.is_relative_to(root) else path
 
     def _is_ours(self, path: Path, manifest: _Manifest) -> bool:
-        real = self._real(path)
-        return real.is_file() and _digest(real.read_bytes()) == manifest.files.get(str(path))
+        real, folder = self._real(path), self._kept.latest()
+        if not real.is_file():
+            return False
+        # After a kill, a file may still be as the install before left it.
+        copy = folder and folder.joinpath(*path.parts[1:])
+        is_kept = copy and copy.is_file() and copy.read_bytes() == real.read_bytes()
+        return is_kept or _digest(real.read_bytes()) == manifest.files.get(str(path))
 
-    def _action(self, path: Path, text: str) -> str:
+    def _action(self, path: Path, text: str | None) -> str:
         real = self._real(path)
+        if text is None:
+            return "remove" if real.exists() else "keep"
         if not real.exists():
             return "create"
         return "keep" if real.read_bytes() == text.encode() else "update"
-
-
-def private_folder() -> Path | None:
-    """A folder that keeps other users from this package, whose files their jobs must read."""
-    folders = ETC, *ETC.parents
-    return next((folder for folder in folders if not folder.stat().st_mode & stat.S_IXOTH), None)
 
 
 def _in_use(rewrite: Path) -> bool:
@@ -187,7 +236,7 @@ def _public_files() -> Iterator[None]:
 
 def _put(path: Path, text: str | None) -> None:
     if text is None:
-        path.unlink()
+        _remove(path)
         return
     with atomic_output(path) as stream:
         stream.write(text)

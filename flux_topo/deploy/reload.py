@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict
 from flux_topo.deploy.flux_dirs import installed_rewrite
 from flux_topo.deploy.reload_current import Current
-from flux_topo.deploy.reload_kept import FILE_NAMES
 from flux_topo.deploy.reload_risks import Risk, Risks
-from flux_topo.deploy.reload_store import Store, kept_of
+from flux_topo.deploy.reload_store import FILE_NAMES, Store, kept_of
 from flux_topo.deploy.reload_swap import swap
 from flux_topo.errors import TopoError
 from flux_topo.flux import scheduler
-from flux_topo.flux.config import frobnicators, topo_config, without_rewrite
+from flux_topo.flux.config import frobnicators, topo_config, with_shares_allowed, without_rewrite
 from flux_topo.graph.stale import read_stored_graph, stale_part
 from flux_topo.instance.cluster_view import read_cluster, settings_in_force
 from flux_topo.instance.replan import replan_waiting_jobs
@@ -120,11 +119,6 @@ def last_kept(current: Current) -> tuple[Path, ResourceSet]:
     return folder, resources
 
 
-def mark_restored(folder: Path) -> None:
-    """Make the next rollback go one step further back."""
-    folder.rename(folder.with_suffix(".restored"))
-
-
 def _needs_new_scheduler(current: Current, cluster: Cluster) -> bool:
     """Return whether the scheduler has a fault that loading it again would mend."""
     broker = current.broker
@@ -142,6 +136,9 @@ def _next_config(current: Current, resources: ResourceSet) -> dict[str, Any]:
     if not resources.labels:
         return without_rewrite(current.config)
     config = topo_config(current.config, resources, installed_rewrite(current.config))
+    classes = filter(None, (kind.node_class for kind in resources.kinds))
+    if any(gpu.shared for node in classes for gpu in node.gpus):
+        config = with_shares_allowed(config)
     path = frobnicators(config)[-1]
     # Followers take their config from rank 0, and one that cannot load a frobnicator takes no job.
     if ranks := lacking(current.broker, path):

@@ -12,8 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from flux_topo.deploy.kept import Kept
 from flux_topo.deploy.reload_current import Current
-from flux_topo.deploy.reload_kept import FILE_NAMES, Kept
 from flux_topo.errors import TopoError
 from flux_topo.files import StrPath, new_file, read_json
 from flux_topo.flux import scheduler
@@ -24,6 +24,9 @@ from flux_topo.graph.node_stream import roster_of
 from flux_topo.graph.writer import write_graph
 from flux_topo.instance import write_r
 from flux_topo.model.resources import ResourceSet
+
+#: The name in a kept folder of the file that each key of Flux's [resource] table names.
+FILE_NAMES = {"path": "R", "scheduling": "graph"}
 
 _Writer = Callable[[IO[str]], object]
 

@@ -12,11 +12,14 @@ from flux_topo.errors import TopoError
 from flux_topo.files import StrPath
 from flux_topo.flux.fluxion import RESOURCE, filters_allow_lanes, fluxion_config
 from flux_topo.flux.versions import has_alternatives
-from flux_topo.graph.lanes import layout_of
+from flux_topo.graph.lanes import is_lane, layout_of
 from flux_topo.model.resources import ResourceSet
 
 # Naming any frobnicator replaces these, which apply queue defaults and constraints.
 _STOCK_FROBNICATORS = ("defaults", "constraints")
+_ABOVE_NODES = ("cluster", "rack", "chassis")
+#: For each mode of resource.verify that drains a node with missing GPUs, the nearest that does not.
+_WITHOUT_MISSING = {"strict": "allow-missing", "allow-extra": "ignore"}
 SERVICE = os.fspath(ETC / "service" / "topo.py")
 
 
@@ -47,8 +50,9 @@ def merged_config(
     merged = copy.deepcopy(dict(config))
     for name, table in fluxion.items():
         own = merged.get(name, {})
-        if not filters_allow_lanes(own.get("prune-filters", "")):
-            del own["prune-filters"]
+        if not filters_allow_lanes(filters := own.get("prune-filters", "")):
+            whole_nodes = config.get(RESOURCE, {}).get("match-policy", "").endswith("nodex")
+            own["prune-filters"] = _merged_filters(table["prune-filters"], filters, whole_nodes)
         if own.get("load-format") == "rv1exec_force":  # It would ignore the graph.
             own["load-format"] = "rv1exec"
         merged[name] = table | own
@@ -59,6 +63,36 @@ def merged_config(
     if exposed_validators(merged):
         merged["ingest"]["validator"]["plugins"] = [*validators(merged), frobnicator["plugins"][-1]]
     return merged
+
+
+def _merged_filters(ours: str, theirs: str, whole_nodes: bool) -> str:
+    """Return our prune filters with the site's. ALL hides lanes, so it is spelled out."""
+    entries = [entry.partition(":")[::2] for entry in "".join(theirs.split()).split(",")]
+    named = [anchor for anchor, _ in entries if anchor not in ("ALL", "node")]
+    above_nodes = [anchor for anchor in (*_ABOVE_NODES, *named) if not is_lane(anchor)]
+    merged = ours.split(",")
+    for anchor, kind in entries:
+        if anchor != "ALL":
+            anchors = [] if is_lane(anchor) else [anchor]
+        elif kind == "node":  # A count of nodes leaks where jobs share them. See fluxion.py.
+            anchors = above_nodes if whole_nodes else []
+        else:  # Whether nodes count their cores and GPUs depends on the cluster's size.
+            anchors = above_nodes if kind in ("core", "gpu") else [*above_nodes, "node"]
+        merged += (f"{anchor}:{kind}" for anchor in anchors)
+    return ",".join(dict.fromkeys(merged))
+
+
+def with_shares_allowed(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a copy of `config` under which Flux drains no node whose R lists GPU shares.
+
+    resource.verify takes each share for a GPU that hwloc has not found.
+    """
+    verify = config.get("resource", {}).get("verify", False)
+    modes = verify if isinstance(verify, dict) else {"default": "strict" if verify else "ignore"}
+    mode = _WITHOUT_MISSING.get(modes.get("gpu") or modes.get("default", "strict"))
+    if mode is None:
+        return dict(config)
+    return {**config, "resource": {**config["resource"], "verify": {**modes, "gpu": mode}}}
 
 
 def without_rewrite(config: Mapping[str, Any]) -> dict[str, Any]:

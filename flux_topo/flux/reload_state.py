@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.errors import FluxError
 from flux_topo.flux.broker import Broker, RpcError
-from flux_topo.flux.scheduler import Module
+from flux_topo.flux.scheduler import Module, is_loaded
 
 JOURNAL_VERSION = 1
 
@@ -48,7 +48,7 @@ def set_journal(broker: Broker, journal: Journal | None) -> None:
 
 def is_swapping(broker: Broker) -> bool:
     """Return whether a reload has taken Fluxion away, and will plan all waiting jobs again."""
-    return bool(broker.attribute(_SWAPPING, rank=0))
+    return bool(broker.attribute(_SWAPPING, rank=0)) and not is_loaded(broker)
 
 
 def set_swapping(broker: Broker, swapping: bool) -> None:

@@ -127,6 +127,12 @@ def load(broker: Broker, modules: list[Module]) -> None:
             broker.rpc(f"{name}.params", rank=0, timeout=R_TIMEOUT)
 
 
+def wait_for_graph(broker: Broker) -> None:
+    """Return once Fluxion, if it is loaded, has read R. A large graph takes minutes."""
+    if RESOURCE in loaded_modules(broker):
+        match_params(broker, R_TIMEOUT)
+
+
 def graph_resources(broker: Broker) -> ResourceSet:
     """Return the hosts, ids and properties in the graph that Fluxion holds."""
     request = {"criteria": "status=up or status=down", "format": "rv1_nosched"}

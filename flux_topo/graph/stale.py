@@ -29,7 +29,7 @@ def stale_part(
     def names(ranks: Collection[int]) -> str:
         return brief(resources.hostlist(ranks))
 
-    if ranks := [rank for rank in ours if rank in held and held[rank].name != ours[rank].name]:
+    if ranks := misranked(graph, resources):
         return f"it ranks {names(ranks)} wrongly, so jobs would run on other hosts"
     if ranks := [rank for rank in ours if rank not in held]:
         return f"it lacks {names(ranks)}"
@@ -41,6 +41,12 @@ def stale_part(
         if differing := (set(wanted) ^ set(graph.properties.get(name, ()))) & ours.keys():
             return f"it disagrees with R about the property {name} on {names(differing)}"
     return None
+
+
+def misranked(graph: ResourceSet, resources: ResourceSet) -> list[int]:
+    """Return the ranks that are another host in `graph` than in `resources`."""
+    held = graph.hosts
+    return [r for r, host in resources.hosts.items() if r in held and held[r].name != host.name]
 
 
 def read_stored_graph(path: StrPath) -> StoredGraph | None:

@@ -52,12 +52,13 @@ class Replanned(NamedTuple):
 def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> Replanned:
     """Give each waiting job the forms that it would get if it were submitted now.
 
-    A job that would now be refused is held, since Fluxion would deny its lanes. A job that we
-    held earlier is released once it has a plan again.
+    A job that would now be refused is held where Fluxion would deny its lanes, or could give it
+    a reserved pool. A job that we held earlier is released once it has a plan again.
     """
     waiting, held_before = waiting_jobs(broker), held_by_us(broker)
     plans: dict[Request, Plan] = {}
     changed, refused = set(), {}
+    reserves = any(pool.reserved for pool in cluster.settings.pools.values())
     for job, urgency in waiting.items():
         with contextlib.suppress(TopoError):  # It has ended, or we cannot read its request.
             old = broker.current_jobspec(job)
@@ -66,7 +67,7 @@ def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> Replanned:
             try:
                 plans[request] = plans.get(request) or plan(request, cluster)
             except NeverFits:
-                if needs_our_graph(old):
+                if _needs_our_graph(old) or reserves:
                     refused[job] = urgency
                 continue
             apply_plan(new, request, plans[request])
@@ -92,7 +93,7 @@ def hold_jobs(broker: Broker, urgencies: Mapping[int, int]) -> None:
             set_urgency(broker, job, HOLD)
 
 
-def needs_our_graph(jobspec: Mapping[str, Any]) -> bool:
+def _needs_our_graph(jobspec: Mapping[str, Any]) -> bool:
     """Return whether stock Fluxion would deny a job for what the rewrite put into it."""
     return "placement" in results_of(jobspec) and forms_of(jobspec)[1] != jobspec["resources"]
 

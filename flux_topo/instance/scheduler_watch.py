@@ -19,7 +19,7 @@ from flux_topo.flux import jobs, scheduler
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.reload_state import read_journal
 from flux_topo.instance.cluster_view import read_cluster, settings_in_force
-from flux_topo.instance.replan import hold_jobs, needs_our_graph, replan_waiting_jobs
+from flux_topo.instance.replan import hold_jobs, replan_waiting_jobs
 from flux_topo.text import counted
 
 _POLL = 0.1
@@ -47,8 +47,7 @@ def watching_scheduler(handle: Any) -> Iterator[None]:
 
 
 def _hold_until_it_is_back(broker: Broker) -> None:
-    waiting = jobs.waiting_jobs(broker)
-    if any(needs_our_graph(broker.current_jobspec(job)) for job in waiting):
+    if waiting := jobs.waiting_jobs(broker):
         hold_jobs(broker, waiting)  # All of them, so that none loses its place in the queue.
         jobs.log("notice", "waiting jobs are held until a scheduler is loaded")
         # In a process of its own, since the admin may unload our module too.
@@ -70,6 +69,7 @@ def replan_for_scheduler(broker: Broker) -> str | None:
     """Plan the waiting jobs for the Fluxion that is loaded now. Return what they lose, if any."""
     if not jobs.waiting_jobs(broker):
         return None
+    scheduler.wait_for_graph(broker)
     cluster = read_cluster(broker, settings_in_force(broker))
     replanned = replan_waiting_jobs(broker, cluster)
     if not replanned.held and not (replanned.changed and cluster.why_no_ladders):

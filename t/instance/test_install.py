@@ -2,18 +2,24 @@
 
 import json
 import os
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from support.commands import refusal, run, topo
 from support.instance import started
+from support.package import copy_package
 from support.site import NVIDIA, child, installed_environment, lane_of, run_job, site
 
 from flux_topo.bundled import ETC
 from flux_topo.deploy import stubs
 from flux_topo.deploy.doctor_host import check_host
 from flux_topo.deploy.flux_dirs import Places
+from flux_topo.deploy.install import Installation
+from flux_topo.flux.broker import Broker
+from flux_topo.flux.fluxion import match_params
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -120,6 +126,99 @@ def test_filters_that_allow_lanes_are_the_sites_to_keep(tmp_path):
     write(tmp_path / CONF / "a.toml", '[sched-fluxion-resource]\nprune-filters = "node:core"\n')
     topo("install", "--prefix", tmp_path)
     assert "sched-fluxion-resource" not in ours(tmp_path)
+
+
+@pytest.mark.flux
+def test_the_sites_prune_filters_are_merged_with_ours(tmp_path):
+    theirs = "ALL:core, ALL:node, ALL:ssd, pod:gpu, cluster:rack"
+    write(tmp_path / CONF / "a.toml", f'[sched-fluxion-resource]\nprune-filters = "{theirs}"\n')
+    topo("install", "--prefix", tmp_path)
+    conf = [tmp_path / CONF / "a.toml", tmp_path / OURS]
+    with site(tmp_path, NVIDIA, conf=conf, env=installed_environment(tmp_path)) as top:
+        top.flux("topo", "reload")
+        filters = set(match_params(Broker(uri=top.env["FLUX_URI"]))["prune-filters"].split(","))
+        assert filters >= {"pod:gpu", "cluster:rack", "pod:core", "rack:ssd", "node:ssd"}
+        assert "cluster:node" not in filters  # It leaks where jobs share nodes.
+        assert lane_of(top, run_job(top, "-g1", "--topo-policy=single-numa-node").job)
+
+
+def install(prefix, *options, **more):
+    return json.loads(topo("install", "--json", "--prefix", prefix, *options, **more).stdout)
+
+
+def test_install_keeps_what_it_replaces_and_rolls_back(tmp_path):
+    def installed():
+        return {p: data for p, data in snapshot(tmp_path).items() if ".kept" not in str(p)}
+
+    site_file = tmp_path / CONF / "site.toml"
+    write(site_file, "")
+    first = install(tmp_path)
+    assert (first["version"], first["changed"], first["kept"]) == (1, True, None)
+    assert "uninstall" in refusal("install", "--rollback", "--prefix", tmp_path)
+    before, old = installed(), (tmp_path / OURS).read_text()
+    assert not install(tmp_path)["changed"]
+    site_file.write_text('[ingest.frobnicator]\nplugins = ["/site.py"]\n')
+    done = install(tmp_path, umask=0o077)
+    assert [f["path"] for f in done["files"] if f["action"] != "keep"] == [str(tmp_path / OURS)]
+    assert Path(done["kept"] + str(tmp_path / OURS)).read_text() == old
+    site_file.write_text("")
+    assert install(tmp_path, "--rollback", "--dry-run")["changed"]
+    assert installed() != before
+    undone = install(tmp_path, "--rollback")
+    assert "/site.py" in Path(undone["kept"] + str(tmp_path / OURS)).read_text()
+    assert installed() == before
+    topo("uninstall", "--prefix", tmp_path)
+    assert [path for path, data in snapshot(tmp_path).items() if data is not False] == [site_file]
+
+
+def test_a_rollback_removes_what_the_upgrade_added(tmp_path):
+    installation = Installation(Places.of_prefix(tmp_path))
+    installation.install({})
+    installation.install({"man/new.1": "text"})
+    installation.roll_back()
+    assert not (tmp_path / "share").exists()
+
+
+def test_a_killed_install_can_be_run_again(tmp_path):
+    install(tmp_path)
+    write(tmp_path / CONF / "site.toml", '[ingest.frobnicator]\nplugins = ["/site.py"]\n')
+    killed = Path(__file__).with_name("killed.py"), "rename zz-topo.toml"
+    run(sys.executable, *killed, "install", "--prefix", tmp_path, status=-9)
+    assert install(tmp_path)["changed"]
+    assert "/site.py" in ours(tmp_path)["ingest"]["frobnicator"]["plugins"]
+
+
+def test_a_package_in_the_staging_root_leaves_no_build_path(tmp_path):
+    root = tmp_path / "build"
+    command = copy_package(root / "usr")
+    done = run(command, "install", "--prefix=/usr", "--root", root)
+    made = [Path(line.split(" ", 1)[1]).read_text() for line in done.stdout.splitlines()]
+    made.append((root / "etc/flux/topo-install.json").read_text())
+    assert ([text for text in made if str(tmp_path) in text], done.stderr) == ([], "")
+    assert stubs.leads_to(root / "etc/flux/ingest/topo.py") == Path(
+        "/usr/lib/flux_topo/etc/ingest/topo.py"
+    )
+    assert "exec /usr/bin/flux-topo " in (root / "usr/libexec/flux/cmd/flux-topo").read_text()
+    outside = topo("install", "--prefix=/usr", "--root", tmp_path / "image")
+    assert f"which is not in {tmp_path}/image" in outside.stderr
+
+
+@pytest.mark.flux
+@pytest.mark.parametrize("installed", [True, False])
+def test_a_running_allocation_outlives_the_package(tmp_path, installed):
+    command, prefix = copy_package(tmp_path / "package"), tmp_path / "prefix"
+    run(command, "install", "--prefix", prefix)
+    exported = run("sh", "-c", 'eval "$("$0" env)"; env', command).stdout.splitlines()
+    env = dict(
+        line.split("=", 1) for line in exported if re.match("FLUX_.*PATH", line)
+    )
+    env = installed_environment(prefix) if installed else env
+    with site(tmp_path, NVIDIA, NVIDIA, env=env) as top, child(top, "-N2", "-x") as inner:
+        assert str(tmp_path / "package") in inner.flux("config", "get")
+        run(command, "uninstall", "--prefix", prefix)
+        shutil.rmtree(tmp_path / "package")
+        job = "flux", "run", "-ocpu-affinity=off", "-N2", "-n2", "-g1", "echo", "ran"
+        assert inner.flux("exec", "-r", "0-1", *job).split() == ["ran"] * 4
 
 
 @pytest.mark.parametrize(

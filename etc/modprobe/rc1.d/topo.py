@@ -1,192 +1,222 @@
-"""Make a `flux alloc` or `flux batch` instance topology-aware as it starts (flux-topo).
+"""The tasks that flux-topo adds to the start of every Flux instance.
 
-A system instance has its graph checked instead. A task that raises stops the instance, so these
-never do. Any other instance, and a job with neither GPUs nor class labels, imports nothing of ours.
+They make a `flux alloc` or `flux batch` instance topology-aware, and fit a system instance's graph
+and waiting jobs to its R. A task that raises stops the instance, so these never do. Each imports
+only what it needs, since every instance waits for them.
 """
 
 import contextlib
+import copy
 import functools
-import json
 import os
 import re
 import sys
+import threading
+from pathlib import Path
 
-import flux
-import flux.job
 from flux.modprobe import task
 
-ETC = os.path.normpath(os.path.join(os.path.realpath(__file__), "..", "..", ".."))
-BOOTSTRAP = os.path.join(ETC, "bootstrap.py")
+ETC = Path(os.path.realpath(__file__)).parents[2]
 FLUXION = "sched-fluxion-resource"
 FEASIBILITY = "sched-fluxion-feasibility"
-TIMEOUT = 30
 IS_A_JOB = ["jobid", "parent-uri"]
+NOT_ALIGNED = "this instance will not align jobs"
+BEFORE_JOBS = {"ranks": "0", "before": ["job-manager"], "needs": ["resource"]}
+IMPORTING = threading.Lock()
 
 
 def setup(context):
     # Modprobe refuses a name that it does not know, and Fluxion may not be installed.
     if context.modprobe.has_task(FLUXION):
-        plant.before.append(FLUXION)
-        check_order.before.append(FLUXION)
-        complete_config.before.append(FLUXION)
+        for early in plant, check_graph, complete_config:
+            early.before.append(FLUXION)
+        replan.after.append(FLUXION)
     if context.modprobe.has_task(FEASIBILITY):
+        replan.after.append(FEASIBILITY)
         module = context.modprobe.get_task(FEASIBILITY)
         module.run = functools.partial(load_feasibility, module.run)
+
+
+def requests():
+    """Make the package importable, and return flux_topo.flux.rc1."""
+    bootstrap = ETC / "bootstrap.py"
+    with IMPORTING:  # Tasks run in threads.
+        exec(bootstrap.read_bytes(), {"__file__": str(bootstrap), "__name__": "bootstrap"})
+    from flux_topo.flux import rc1
+
+    return rc1
+
+
+def guarded(name, warning, **conditions):
+    """Declare a task whose error, or the problem that it returns, is printed after `warning`."""
+
+    def declare(function):
+        def run(context):
+            try:
+                problem = function(context)
+            except Exception as error:
+                problem = str(error) or type(error).__name__
+            if problem and warning:
+                print("flux-topo:", f"{warning}:", *problem.split(), file=sys.stderr)
+
+        return task(name, **copy.deepcopy(conditions))(run)
+
+    return declare
 
 
 def load_feasibility(load_stock, context):
     """Where jobs have alternatives, our service takes the place of Fluxion's module."""
     with contextlib.suppress(Exception):
-        config = ask(context.handle, "config.get")
+        rc1 = requests()
+        config = rc1.config(context.handle)
         if context.rank == 0 and config[FLUXION]["traverser"] == "flexible":
-            find_package()
             from flux_topo.flux.config import SERVICE, wants_service
 
             if wants_service(config, nested=context.attr_get("jobid") is not None):
-                ask(context.handle, "module.load", name=FEASIBILITY, path=SERVICE, args=[])
+                rc1.load_as_feasibility(context.handle, SERVICE)
                 return
     load_stock(context)
 
 
-@task("topo-prepare", ranks="0", needs_attrs=IS_A_JOB)
+@guarded("topo-prepare", NOT_ALIGNED, ranks="0", needs_attrs=IS_A_JOB)
 def prepare(context):
-    """Does the slow part beside the loading of the first modules."""
-    try:
-        parent = flux.Flux(context.attr_get("parent-uri"))
-        job = flux.job.JobID(context.attr_get("jobid"))
-        job_r = json.loads(ask(parent, "job-info.lookup", id=job, keys=["R"], flags=0)["R"])
-        execution = job_r["execution"]
-        has_gpus = any(entry["children"].get("gpu") for entry in execution["R_lite"])
-        labelled = any(re.match(r"topo[0-9]+/", name) for name in execution.get("properties", ()))
-        if has_gpus or labelled:
-            find_package()
+    """Do the slow part of seeding while the first modules load."""
+    job_r = requests().job_r(context.handle)
+    execution = job_r["execution"]
+    has_gpus = any(entry["children"].get("gpu") for entry in execution["R_lite"])
+    if has_gpus or any(re.match(r"topo[0-9]+/", name) for name in execution.get("properties", ())):
+        try:
             from flux_topo.plugins.seed import Seed
 
             context.set("topo-seed", Seed(context.handle, job_r))
-    except Exception as error:
-        context.set("topo-seed", error)
+        except Exception as error:  # It matters only if R turns out to be the parent's.
+            context.set("topo-seed", error)
 
 
-@task(
+@guarded(
     "topo-seed",
-    ranks="0",
+    NOT_ALIGNED,
     after=["topo-prepare", "resource"],
-    before=["job-manager"],
-    needs=["resource"],
     needs_attrs=IS_A_JOB,
+    **BEFORE_JOBS,
 )
 def plant(context):
+    """If this fails, the parent's labels stay, and the job shell translates their ids."""
     seed = context.get("topo-seed")
-    own_r = None if seed is None else inherited_r(context.handle)
+    own_r = None if seed is None else requests().inherited_r(context.handle)
     if own_r is None:
-        return
-    try:
-        trust_r(context)
-        if isinstance(seed, Exception):
-            raise seed
-        fluxion = context.modprobe.get_task("sched").name.startswith("sched-fluxion")
-        problem = seed.plant(context.handle, own_r, fluxion=fluxion)
-    except Exception as error:  # The parent's labels stay: the job shell translates their ids.
-        problem = str(error) or type(error).__name__
-    if problem:
-        warn(f"this instance will not align jobs: {problem}")
+        return None
+    requests().trust_r(context.handle)
+    if isinstance(seed, Exception):
+        raise seed
+    fluxion = context.modprobe.get_task("sched").name.startswith("sched-fluxion")
+    return seed.plant(context.handle, own_r, fluxion=fluxion)
 
 
-@task(
-    "topo-order",
-    ranks="0",
+@guarded(
+    "topo-graph",
+    "jobs may not be aligned",
     after=["resource"],
-    before=["job-manager"],
-    needs=["resource"],
     needs_config=["bootstrap", "resource.path"],
+    **BEFORE_JOBS,
 )
-def check_order(context):
-    try:
-        find_package()
-        from flux_topo.plugins.host_order import drop_misordered_graph
+def check_graph(context):
+    requests()
+    from flux_topo.plugins.stale_graph import drop_stale_graph
 
-        if problem := drop_misordered_graph(context.handle):
-            warn(f"this instance will not align jobs: {problem}")
-    except Exception as error:
-        warn(f"the order of the hosts in R's graph was not checked: {error}")
+    return drop_stale_graph(context.handle)
 
 
-@task(
+@guarded(
     "topo-config",
-    ranks="0",
-    after=["resource", "topo-order"],
-    before=["job-manager"],
-    needs=["resource"],
+    "this instance may not align jobs",
+    after=["resource", "topo-graph"],
     needs_config=["resource.path", "ingest.frobnicator.plugins"],
+    **BEFORE_JOBS,
 )
 def complete_config(context):
     """A reload renews R's file, but not the config files that an older flux-topo installed.
 
     Under those, Fluxion would deny every waiting job that has alternatives.
     """
-    try:
-        config = ask(context.handle, "config.get")
-        is_ours = "/ingest/topo.py" in ",".join(config["ingest"]["frobnicator"]["plugins"])
-        if is_ours and "traverser" not in config.get(FLUXION, {}):
-            find_package()
-            from flux_topo.flux.broker import Broker
-            from flux_topo.flux.config import with_alternatives
+    config = requests().config(context.handle)
+    if requests().has_rewrite(config) and "traverser" not in config.get(FLUXION, {}):
+        from flux_topo.flux.broker import Broker
+        from flux_topo.flux.config import with_alternatives
 
-            broker = Broker(context.handle)
-            broker.load_config(with_alternatives(config, broker.resources()))
-    except Exception as error:
-        warn(f"this instance may not align jobs: {error}")
+        broker = Broker(context.handle)
+        broker.load_config(with_alternatives(config, broker.resources()))
 
 
-@task("topo-follow", ranks=">0", before=["resource", "job-ingest"], needs_attrs=IS_A_JOB)
+@guarded(
+    "topo-replan",
+    "after the restart",
+    ranks="0",
+    after=["job-manager"],
+    before=["sched"],
+    needs=["job-manager"],
+    needs_attrs=["!jobid"],
+    needs_config=["resource.path"],
+)
+def replan(context):
+    """R may have other nodes than before a restart. Plan the waiting jobs before any is placed."""
+    if not requests().has_jobs(context.handle):
+        return None
+    from flux_topo.flux.broker import Broker
+    from flux_topo.instance.scheduler_watch import replan_for_scheduler
+
+    return replan_for_scheduler(Broker(context.handle))
+
+
+@guarded("topo-follow", None, ranks=">0", before=["resource", "job-ingest"], needs_attrs=IS_A_JOB)
 def follow(context):
     """A follower fetches rank 0's config as it joins, but loads modules with the one it had."""
-    with contextlib.suppress(OSError):
-        config = ask(context.handle, "config.get")
-        context.handle.rpc("broker.config-reload", config).wait_for(TIMEOUT).get()
+    requests().configure_modules(context.handle, requests().config(context.handle))
 
 
-@task("topo-shell", needs_env=["FLUX_SHELL_RC_PATH"])
+@guarded(
+    "topo-verify",
+    "Flux may drain this node if it has GPU shares",
+    after=["topo-follow"],
+    before=["resource"],
+    needs_config=["resource.verify"],
+)
+def allow_shares(context):
+    rc1 = requests()
+    from flux_topo.flux.config import with_shares_allowed
+    from flux_topo.settings import load_settings
+
+    if load_settings().shares:
+        rc1.configure_modules(context.handle, with_shares_allowed(rc1.config(context.handle)))
+
+
+@guarded("topo-ingest", None, after=["job-ingest"], needs=["job-ingest"], needs_attrs=IS_A_JOB)
+def outlive_package(context):
+    """Ingest takes no job once a frobnicator's file is gone, so give it a stub of its own."""
+    rc1 = requests()
+    config = rc1.config(context.handle)
+    if rc1.has_rewrite(config):
+        from flux_topo.deploy import stubs
+
+        path = Path(context.attr_get("rundir"), "topo-rewrite.py")
+        if "," not in str(path):  # A comma separates frobnicators.
+            path.write_text(stubs.frobnicator_stub(ETC / "ingest/topo.py"))
+            rc1.configure_ingest(context.handle, config, str(path))
+
+
+@guarded("topo-shell", None, needs_env=["FLUX_SHELL_RC_PATH"])
 def load_in_every_shell(context):
     """Without an install, a job that brings its own environment would run without the plugin."""
-    if os.path.join(ETC, "shell") in os.environ["FLUX_SHELL_RC_PATH"].split(":"):
-        with contextlib.suppress(OSError):
-            stock = ask(context.handle, "attr.get", name="conf.shell_initrc")["value"]
-            ours = os.path.join(ETC, "initrc.lua")
-            if stock != ours:
-                context.setenv("FLUX_TOPO_STOCK_INITRC", stock)
-                context.handle.attr_set("conf.shell_initrc", ours)
+    if str(ETC / "shell") in os.environ["FLUX_SHELL_RC_PATH"].split(":"):
+        rc1 = requests()
+        from flux_topo.deploy import stubs
 
-
-def find_package():
-    with open(BOOTSTRAP, "rb") as source:
-        exec(source.read(), {"__file__": BOOTSTRAP, "__name__": "bootstrap"})
-
-
-def warn(text):
-    print("flux-topo:", *text.split(), file=sys.stderr)
-
-
-def ask(handle, topic, **payload):
-    return handle.rpc(topic, payload).wait_for(TIMEOUT).get()
-
-
-def inherited_r(handle):
-    """R, if it came from the parent. One from discovery comes only after every rank's rc1."""
-    try:
-        answer = ask(handle, "resource.get")
-    except OSError:
-        return None
-    return answer["R"] if answer["method"] == "job-info" else None
-
-
-def trust_r(context):
-    """Followers check an R that was reloaded against hwloc, and not one from the parent.
-
-    Ours is still the parent's, so it must drain no node that would otherwise have run jobs.
-    """
-    if context.attr_get("size") != "1":
-        config = ask(context.handle, "config.get")
-        if "verify" not in config.setdefault("resource", {}):
-            config["resource"]["noverify"] = True
-            context.handle.rpc("config.load", config).wait_for(TIMEOUT).get()
+        # In the broker's directory, since no job could start once the file is gone.
+        ours = Path(context.attr_get("rundir"), "topo-initrc.lua")
+        if (stock := rc1.shell_initrc(context.handle)) != str(ours):
+            ours.write_text(
+                (ETC / "initrc.lua").read_text() + stubs.lua_stub(ETC / "shell/topo.lua")
+            )
+            ours.chmod(0o644)
+            context.setenv("FLUX_TOPO_STOCK_INITRC", stock)
+            rc1.set_shell_initrc(context.handle, str(ours))

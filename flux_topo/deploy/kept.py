@@ -1,4 +1,4 @@
-"""The copies that a reload keeps of the files that it replaces, one numbered folder each."""
+"""The copies that reload and install keep of the files that they replace."""
 
 from __future__ import annotations
 
@@ -9,9 +9,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-#: The name in a folder of the file that each key of Flux's [resource] table names.
-FILE_NAMES = {"path": "R", "scheduling": "graph"}
-#: Besides the first folder, which has the site's R from before flux-topo.
+#: Besides the first folder, which has the site's files from before flux-topo.
 NEWEST_KEPT = 10
 
 
@@ -36,12 +34,17 @@ class Kept:
         final = self._top / f"{int(folders[-1].stem) + 1 if folders else 1}{suffix}"
         try:
             yield scratch, final
-            if latest and not suffix and _same_files(latest, scratch):  # A killed reload kept it.
+            if latest and not suffix and _same_files(latest, scratch):  # A killed run kept it.
                 latest.rename(final)
             else:
                 scratch.rename(final)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
+
+    def mark_restored(self) -> None:
+        """Make the next rollback go one step further back."""
+        if folder := self.latest():
+            folder.rename(folder.with_suffix(".restored"))
 
     def prune(self) -> None:
         for folder in self._folders()[1:-NEWEST_KEPT]:
@@ -63,6 +66,11 @@ def _make_like_parent(folder: Path) -> None:
 
 
 def _same_files(first: Path, second: Path) -> bool:
-    names = sorted(os.listdir(first))
+    names = files_in(first)
     same = filecmp.cmpfiles(first, second, names, shallow=False)[0]
-    return same == names == sorted(os.listdir(second))
+    return names == files_in(second) and len(same) == len(names)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Return the relative path of each file below `folder`."""
+    return sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
