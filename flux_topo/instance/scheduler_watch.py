@@ -36,7 +36,7 @@ def watching_scheduler(handle: Any) -> Iterator[None]:
         with contextlib.suppress(TopoError):
             loaded = scheduler.is_loaded(broker)
             gone, was_loaded = was_loaded and not loaded, loaded
-            if gone and scheduler.instance_is_running(broker) and not read_journal(broker):
+            if gone and _is_by_hand(broker):
                 _hold_until_it_is_back(broker)
 
     timer = handle.timer_watcher_create(0, look, repeat=_POLL)
@@ -44,6 +44,15 @@ def watching_scheduler(handle: Any) -> Iterator[None]:
     yield
     was_loaded = was_loaded or not jobs.held_by_us(broker)  # It may have come and gone unseen.
     look()
+    with contextlib.suppress(TopoError):
+        if _is_by_hand(broker):
+            lost = "waiting jobs are no longer protected from a reload of Fluxion by hand"
+            jobs.log("warning", f"our module was unloaded, so {lost}; run flux topo reload")
+
+
+def _is_by_hand(broker: Broker) -> bool:
+    """Return False if modules unload because of a shutdown, or of flux topo reload."""
+    return scheduler.instance_is_running(broker) and not read_journal(broker)
 
 
 def _hold_until_it_is_back(broker: Broker) -> None:

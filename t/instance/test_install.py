@@ -125,7 +125,7 @@ def test_flux_merges_the_sites_config_with_ours(tmp_path):
 def test_filters_that_allow_lanes_are_the_sites_to_keep(tmp_path):
     write(tmp_path / CONF / "a.toml", '[sched-fluxion-resource]\nprune-filters = "node:core"\n')
     topo("install", "--prefix", tmp_path)
-    assert "sched-fluxion-resource" not in ours(tmp_path)
+    assert ours(tmp_path)["sched-fluxion-resource"] == {"traverser": "flexible"}
 
 
 @pytest.mark.flux
@@ -209,9 +209,7 @@ def test_a_running_allocation_outlives_the_package(tmp_path, installed):
     command, prefix = copy_package(tmp_path / "package"), tmp_path / "prefix"
     run(command, "install", "--prefix", prefix)
     exported = run("sh", "-c", 'eval "$("$0" env)"; env', command).stdout.splitlines()
-    env = dict(
-        line.split("=", 1) for line in exported if re.match("FLUX_.*PATH", line)
-    )
+    env = dict(line.split("=", 1) for line in exported if re.match("FLUX_.*PATH", line))
     env = installed_environment(prefix) if installed else env
     with site(tmp_path, NVIDIA, NVIDIA, env=env) as top, child(top, "-N2", "-x") as inner:
         assert str(tmp_path / "package") in inner.flux("config", "get")

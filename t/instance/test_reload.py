@@ -3,7 +3,9 @@
 import json
 import signal
 import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support.commands import refusal, run
@@ -168,10 +170,11 @@ def test_going_back_waits_for_strict_jobs_and_fails_none(top):
     with process:
         assert top.flux("job", "id", "--to=f58plain", strict) in waiting
         late = hold(top, "-n16", "-g1")
-        assert (lane_of(top, late), lane_of(top, rewritten)) == (None, "lane")
+        during = lane_of(top, late), lane_of(top, rewritten)
         top.flux("cancel", first)
         assert process.wait(120) == 0
-    assert lane_of(top, rewritten) is None
+    assert during == ("lane", "lane")
+    assert (lane_of(top, late), lane_of(top, rewritten)) == (None, None)
     top.flux("cancel", strict)
     top.flux("job", "wait-event", "--timeout=60", rewritten, "start")
     assert exceptions(top, rewritten, late) == []
@@ -200,7 +203,7 @@ def test_a_failure_to_write_r_leaves_the_old_one_and_a_scheduler(top):
     job = running(top, "-g1")
     before = resources(top), (top.folder / "R").read_text(), top.flux("config", "get")
     done = top.run("sh", "-c", "ulimit -f 4; exec flux-topo reload", status=1)
-    assert "File too large; the instance has its old R again" in done.stderr
+    assert "nothing was changed" in done.stderr and "File too large" in done.stderr
     assert (resources(top), (top.folder / "R").read_text(), top.flux("config", "get")) == before
     assert exceptions(top, job, running(top, "-g1")) == []
 
@@ -209,7 +212,9 @@ def test_fluxion_is_never_reloaded_in_vain_with_the_stock_filter_that_leaks(tmp_
     with site(tmp_path, NVIDIA) as top:
         reload(top, "--off")
         assert "rmmod sched-fluxion" not in top.flux("dmesg")
-        top.run("sh", "-c", "ulimit -f 4; exec flux-topo reload", status=1)
+        killed = Path(__file__).with_name("killed.py"), "config.load"
+        top.run(sys.executable, *killed, "reload", status=-signal.SIGKILL)
+        reload(top, "--off")
         assert "rmmod sched-fluxion" in top.flux("dmesg")
         params = Broker(uri=top.env["FLUX_URI"]).rpc("sched-fluxion-resource.params")["params"]
         assert ":node" not in params["prune-filters"]
@@ -271,8 +276,8 @@ def test_reloads_among_finishing_jobs_leak_nothing():
         # So many that some end while Fluxion is being told of the others.
         requests = [{"g": int(i % 4 == 0), "run": f"{1 + i / 40}s"} for i in range(500)]
         churn = jobs.call("submit", requests)
-        for _ in range(3):
-            reload(top, json.loads(top.flux("config", "get"))["resource"]["path"])
+        for options in ("--off", "--hosts=node15"), ("--rollback",), ("--off", "--hosts=node14"):
+            assert "loaded: " in reload(top, *options, "--force").stdout
         top.flux("queue", "drain", "--timeout=200")
         events = {event["name"] for log in jobs.call("lookup", churn, "eventlog") for event in log}
         assert "exception" not in events

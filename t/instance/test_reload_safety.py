@@ -109,6 +109,28 @@ def test_each_rollback_goes_one_reload_back_under_any_umask(top):
     assert lane_of(top, running(top, "-g1", STRICT))
 
 
+def test_a_graph_that_fluxion_refuses_leaves_the_old_one_and_a_scheduler(top, tmp_path):
+    job = running(top, "-g1")
+    kept = Path(reload(top, edited(top.whole, tmp_path / "R", other="0"))["kept"], "R")
+    document, before = json.loads(kept.read_text()), top.file.read_text()
+    document["scheduling"]["graph"]["edges"][0]["target"] = "no such vertex"
+    kept.write_text(json.dumps(document))
+    done = top.run("flux-topo", "reload", "--rollback", status=1)
+    assert "the instance has its old R again" in done.stderr
+    assert (top.file.read_text(), failed_checks(top)) == (before, {})
+    assert exceptions(top, job, running(top, "-g1", STRICT)) == []
+
+
+def test_collect_says_whether_it_changed_a_file(top, tmp_path):
+    def collect(*options):
+        done = json.loads(top.flux("topo", "collect", "--json", tmp_path, *options))
+        return done["changed"], done["written"], done["unchanged"], done["missing"]
+
+    assert collect("--hosts=n1") == (True, "n1", "", [])
+    assert collect() == (True, "n0", "n1", [])
+    assert collect("--hosts=n[0-1]") == (False, "", "n[0-1]", [])
+
+
 def test_the_first_copy_outlasts_the_others(tmp_path):
     kept = Kept(tmp_path / "R.kept")
     for text in [*map(str, range(NEWEST_KEPT + 3)), "last", "last"]:
@@ -225,6 +247,7 @@ def test_waiting_jobs_survive_fluxion_loaded_by_hand_with_stock_settings(top):
     by_hand(top, "prune-filters=ALL:core,ALL:node", "traverser=simple")
     eventually(lambda: "1 job had to be held" in top.flux("dmesg"))
     assert "hide every lane" in top.flux("dmesg")
+    assert "no longer protected" in top.flux("dmesg")
     assert {"held jobs", "prune filters"} <= failed_checks(top).keys()
     top.flux("cancel", blocker)
     for job in others:
