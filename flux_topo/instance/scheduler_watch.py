@@ -19,7 +19,7 @@ from flux_topo.flux import jobs, scheduler
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.reload_state import read_journal
 from flux_topo.instance.cluster_view import read_cluster, settings_in_force
-from flux_topo.instance.replan import hold_jobs, needs_our_graph, replan_waiting_jobs
+from flux_topo.instance.replan import hold_jobs, replan_waiting_jobs
 from flux_topo.text import counted
 
 _POLL = 0.1
@@ -36,7 +36,7 @@ def watching_scheduler(handle: Any) -> Iterator[None]:
         with contextlib.suppress(TopoError):
             loaded = scheduler.is_loaded(broker)
             gone, was_loaded = was_loaded and not loaded, loaded
-            if gone and scheduler.instance_is_running(broker) and not read_journal(broker):
+            if gone and _is_by_hand(broker):
                 _hold_until_it_is_back(broker)
 
     timer = handle.timer_watcher_create(0, look, repeat=_POLL)
@@ -44,11 +44,19 @@ def watching_scheduler(handle: Any) -> Iterator[None]:
     yield
     was_loaded = was_loaded or not jobs.held_by_us(broker)  # It may have come and gone unseen.
     look()
+    with contextlib.suppress(TopoError):
+        if _is_by_hand(broker):
+            lost = "waiting jobs are no longer protected from a reload of Fluxion by hand"
+            jobs.log("warning", f"our module was unloaded, so {lost}; run flux topo reload")
+
+
+def _is_by_hand(broker: Broker) -> bool:
+    """Return False if modules unload because of a shutdown, or of flux topo reload."""
+    return scheduler.instance_is_running(broker) and not read_journal(broker)
 
 
 def _hold_until_it_is_back(broker: Broker) -> None:
-    waiting = jobs.waiting_jobs(broker)
-    if any(needs_our_graph(broker.current_jobspec(job)) for job in waiting):
+    if waiting := jobs.waiting_jobs(broker):
         hold_jobs(broker, waiting)  # All of them, so that none loses its place in the queue.
         jobs.log("notice", "waiting jobs are held until a scheduler is loaded")
         # In a process of its own, since the admin may unload our module too.
@@ -70,6 +78,7 @@ def replan_for_scheduler(broker: Broker) -> str | None:
     """Plan the waiting jobs for the Fluxion that is loaded now. Return what they lose, if any."""
     if not jobs.waiting_jobs(broker):
         return None
+    scheduler.wait_for_graph(broker)
     cluster = read_cluster(broker, settings_in_force(broker))
     replanned = replan_waiting_jobs(broker, cluster)
     if not replanned.held and not (replanned.changed and cluster.why_no_ladders):
