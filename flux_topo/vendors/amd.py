@@ -107,6 +107,14 @@ class Amd(Vendor):
         mask = env.get("HIP_VISIBLE_DEVICES") or env.get("CUDA_VISIBLE_DEVICES")
         return masked(order, mask, _by_uuid(gpus, order))
 
+    def device_nodes(self, root: str, gpu: GpuIdentity) -> list[str]:
+        """Each partition has a render node of its own, which only KFD names."""
+        if gpu.partition is None:
+            return [*super().device_nodes(root, gpu), "/dev/kfd"]
+        location = gpu.pci._replace(function=gpu.pci.function + gpu.partition)
+        nodes, _ = _read_kfd(root)
+        return [*(node.render for node in nodes or () if node.location == location), "/dev/kfd"]
+
     def fake_files(self, gpu: Device, slot: Slot) -> dict[str, object]:
         pci, folder = gpu.pci, kernel.device_folder("", gpu.pci)
         minor = 128 + slot.unit

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from flux_topo.system import kernel
 from flux_topo.system.pci import Device, GpuIdentity, Unit
 
 GIB = 1 << 30
@@ -89,6 +90,11 @@ class Vendor(ABC):
     def visible(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
         """The GPUs that a process with `env` can open, and that its masks leave."""
         return masked(self.indexed(root, gpus, env), env.get(self.variables[0]), {})
+
+    def device_nodes(self, root: str, gpu: GpuIdentity) -> list[str]:
+        """The device nodes that a process opens to use `gpu`. Some may not exist."""
+        names = kernel.names(kernel.device_folder(root, gpu.pci), "drm")
+        return [f"/dev/dri/{name}" for name in sorted(names)]
 
     @abstractmethod
     def fake_files(self, gpu: Device, slot: Slot) -> dict[str, object]:

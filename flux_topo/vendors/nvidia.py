@@ -12,6 +12,7 @@ from flux_topo.system.pci import Device, GpuIdentity, PciAddress, Unit
 from flux_topo.vendors.base import GIB, Env, Listing, Product, Slot, Vendor, masked, real_uuid
 
 _DRIVER = "proc/driver/nvidia"
+_SHARED_NODES = "/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"
 # Where the PCI ID database has no size, it is that of the card's largest MIG or vGPU profile in
 # the GPU Operator.
 _PRODUCTS = {
@@ -138,6 +139,19 @@ class Nvidia(Vendor):
             for names in [card.uuid], [unit.uuid for unit in gpu.units], long_names:
                 named.update({name: unit for name, unit in zip(names, gpu.identities) if name})
         return masked([gpu.identities[0] for gpu, _ in usable], mask, named)
+
+    def device_nodes(self, root: str, gpu: GpuIdentity) -> list[str]:
+        """A MIG instance needs its card's node, and the capabilities of its two instances."""
+        card = _read_card(root, gpu.pci)
+        nodes = [*filter(None, [card.node]), *_SHARED_NODES]
+        if gpu.partition is None or not card.node:
+            return nodes + super().device_nodes(root, gpu)
+        gi, ci = card.instances[gpu.partition]
+        top = f"{_DRIVER}/capabilities/gpu{card.node.removeprefix('/dev/nvidia')}/mig/gi{gi}"
+        for path in f"{top}/access", f"{top}/ci{ci}/access":
+            minors = re.findall(r"^DeviceFileMinor: *([0-9]+)", kernel.read(root, path) or "", re.M)
+            nodes += (f"/dev/nvidia-caps/nvidia-cap{minor}" for minor in minors)
+        return nodes
 
     def fake_files(self, gpu: Device, slot: Slot) -> dict[str, object]:
         from uuid import UUID
