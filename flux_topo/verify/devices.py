@@ -34,17 +34,22 @@ def read_devices(root: StrPath | None) -> tuple[list[FoundGpu] | None, str | Non
     if not sysfs.entries(top, sysfs.PCI_DEVICES):
         return None, f"no PCI devices can be read under {os.path.join(top, sysfs.PCI_DEVICES)}"
     try:
-        on_bus = [d for d in sysfs.devices(top, {}) if products.is_gpu(d) and _answers(top, d)]
-        devices = vendors.read(top, on_bus)
+        devices = read_cards(top)
     except TopoError as error:
         return None, str(error)
     found = []
     for device in devices:
         numa, cause = _numa_node(top, device), device.note or device.doubt
-        for unit in device.units or (Unit(),):
+        for unit in device.units:
             gpu = GpuIdentity(device.pci, unit.partition), device.vendor_id, device.device_id
             found.append(FoundGpu(*gpu, unit.mode, numa, device.orphan, unit.uuid, cause))
     return found, next((device.doubt for device in devices if device.doubt), None)
+
+
+def read_cards(root: str) -> list[Device]:
+    """Return the GPUs on the bus, in address order. Each has at least one unit."""
+    on_bus = [d for d in sysfs.devices(root, {}) if products.is_gpu(d) and _answers(root, d)]
+    return [card._replace(units=card.units or (Unit(),)) for card in vendors.read(root, on_bus)]
 
 
 def _answers(root: str, device: Device) -> bool:
