@@ -69,7 +69,8 @@ def command(ctx: click.Context, record: str | None, as_json: bool, hook: str | N
                 click.echo(line)
             return
         stop = hook == "prolog" and settings.health.stop_job
-        if news := quarantine(settings.health, check, os.getenv("FLUX_JOB_ID") if stop else None):
+        job = os.getenv("FLUX_JOB_ID") if stop else None
+        if news := quarantine(settings.health, check, host, job):
             click.echo(f"flux-topo: {host} is {news}", err=True)
             ctx.exit(1)
         return

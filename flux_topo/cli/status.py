@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 
 import click
 
@@ -12,6 +13,7 @@ from flux_topo.explain.snapshot import live_snapshot
 from flux_topo.explain.status import status_of
 from flux_topo.explain.status_text import status_text
 from flux_topo.files import atomic_output
+from flux_topo.flux import health_service
 from flux_topo.flux.broker import Broker
 from flux_topo.settings import load_settings
 
@@ -20,7 +22,7 @@ from flux_topo.settings import load_settings
 @click.option("-q", "--queue", metavar="NAME", help="Only the nodes of this queue.")
 @click.option("-a", "--all", "every_node", is_flag=True, help="A row for each node, however many.")
 @click.option("--json", "as_json", is_flag=True, help="Print every pool and node as JSON.")
-@click.option("--prometheus", is_flag=True, help="Print gauges in Prometheus's text format.")
+@click.option("--prometheus", is_flag=True, help="Print metrics in Prometheus's text format.")
 @path_option("-o", "--output", metavar="FILE", help="Replace FILE atomically [standard output].")
 def command(
     queue: str | None, every_node: bool, as_json: bool, prometheus: bool, output: str | None
@@ -28,7 +30,7 @@ def command(
     """Map free and used GPUs by node and domain, and list the GPU pools.
 
     For each pool it counts the jobs of 1, 2, 4 and 8 GPUs that have room to start aligned now. It
-    also names the nodes whose free GPUs are stranded, and those that are held.
+    also names the nodes whose free GPUs are stranded, and those that are held or in quarantine.
 
     \b
     Examples:
@@ -38,7 +40,10 @@ def command(
     """
     if as_json and prometheus:
         raise click.UsageError("give --json or --prometheus, not both")
-    status = status_of(live_snapshot(Broker(), load_settings()), queue)
+    broker = Broker()
+    status = status_of(live_snapshot(broker, load_settings()), queue)
+    if (as_json or prometheus) and not queue:
+        status = replace(status, counts=health_service.counts(broker))
     if prometheus:
         text = prometheus_text(status)
     elif as_json:

@@ -34,8 +34,8 @@ def command(files: tuple[str, ...], days: float | None, top: int, as_json: bool)
     """Rank hosts by how unlikely their job failures are beside the other hosts'.
 
     Reads this instance's history, or FILES of JSON, JSON lines, CSV or Slurm's sacct ("-" is
-    standard input). Cancelled jobs do not count. Neither one user nor one job can make a host a
-    suspect.
+    standard input). Cancelled jobs do not count. A host whose checks stopped a job is a suspect.
+    Otherwise, neither one user nor one job can make it one.
 
     \b
     Examples:
@@ -74,7 +74,7 @@ def _print_table(scores: list[HostScore]) -> None:
             f"{score.expected:.1f}",
             f"{score.p_value:.2g}",
             printable(",".join(score.recent_failures[:3])),
-            "suspect" if score.suspect else score.note,
+            ": ".join(filter(None, ("suspect" * score.suspect, score.note))),
         )
         for score in scores
     ]

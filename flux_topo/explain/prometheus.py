@@ -14,6 +14,10 @@ _HELP = {
     "node_stranded_gpus": "Free GPUs that are stranded, by node and cause.",
     "node_held": "1 if an admin holds the node back from small jobs.",
     "node_idle": "1 if no job or housekeeping has any part of the node.",
+    "quarantined_nodes": "Nodes that flux-topo has drained for a failed check.",
+    "node_quarantined": "1 for each node in quarantine.",
+    "job_starts_total": "Jobs with GPUs that were given resources, by alignment.",
+    "failed_checks_total": "Failed checks, by node and check.",
 }
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
@@ -23,9 +27,12 @@ def prometheus_text(status: Status) -> str:
     queue = {"queue": status.queue} if status.queue else {}
     for name, labels, value in _samples(status):
         pairs = (f'{k}="{str(v).translate(_ESCAPES)}"' for k, v in {**queue, **labels}.items())
-        families[name].append(f"flux_topo_{name}{{{','.join(pairs)}}} {value:d}\n")
+        braces = f"{{{','.join(pairs)}}}" if queue or labels else ""
+        families[name].append(f"flux_topo_{name}{braces} {value:d}\n")
     return "".join(
-        f"# HELP flux_topo_{name} {_HELP[name]}\n# TYPE flux_topo_{name} gauge\n{''.join(samples)}"
+        f"# HELP flux_topo_{name} {_HELP[name]}\n"
+        f"# TYPE flux_topo_{name} {'counter' if name.endswith('_total') else 'gauge'}\n"
+        + "".join(samples)
         for name, samples in families.items()
     )
 
@@ -52,3 +59,11 @@ def _samples(status: Status) -> Iterator[tuple[str, Mapping[str, object], int]]:
             yield "node_stranded_gpus", {**labels, "cause": cause}, node.stranded.get(cause, 0)
         yield "node_held", labels, node.held
         yield "node_idle", labels, node.idle
+    yield "quarantined_nodes", {}, len(status.quarantined)
+    for sick in status.quarantined:
+        yield "node_quarantined", {"host": sick.host}, 1
+    if status.counts:
+        for alignment, count in status.counts["starts"].items():
+            yield "job_starts_total", {"alignment": alignment}, count
+        for row in status.counts["failed_checks"]:
+            yield "failed_checks_total", {"host": row["host"], "check": row["check"]}, row["count"]

@@ -14,6 +14,7 @@ from flux_topo.explain.options import in_queue
 from flux_topo.explain.room import fits, startable_jobs
 from flux_topo.explain.snapshot import Snapshot, Usage
 from flux_topo.explain.stranded import stranded_on
+from flux_topo.flux.health_service import QUARANTINE
 from flux_topo.graph.places import places_of
 from flux_topo.model import idset
 from flux_topo.placement.constraints import matching
@@ -75,6 +76,12 @@ class NodeStatus:
 
 
 @dataclass(frozen=True)
+class Quarantined:
+    host: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Status:
     queue: str | None
     #: Why no job is aligned, or None when jobs are.
@@ -82,6 +89,10 @@ class Status:
     pools: tuple[PoolStatus, ...]
     #: The nodes that have GPUs or are held.
     nodes: tuple[NodeStatus, ...]
+    #: With or without GPUs.
+    quarantined: tuple[Quarantined, ...] = ()
+    #: From the topo-health module, for the whole instance. None where it is not loaded.
+    counts: Any = None
 
     def to_json(self) -> dict[str, Any]:
         return {"version": VERSION, **asdict(self)}
@@ -97,7 +108,14 @@ def status_of(snapshot: Snapshot, queue: str | None = None) -> Status:
         _pool_status(name, counts[name], base, snapshot)
         for name in sorted(counts, key=lambda name: (name is None, name))
     )
-    return Status(queue, snapshot.why_unaligned, tuple(pools), node_statuses(ranks, snapshot))
+    mark = f"drained: {QUARANTINE}"
+    quarantined = tuple(
+        Quarantined(cluster.resources.hosts[rank].name, reason.removeprefix(mark))
+        for rank, reason in sorted(snapshot.down.items())
+        if rank in ranks and reason.startswith(mark)
+    )
+    nodes = node_statuses(ranks, snapshot)
+    return Status(queue, snapshot.why_unaligned, tuple(pools), nodes, quarantined)
 
 
 def node_statuses(ranks: Iterable[int], snapshot: Snapshot) -> tuple[NodeStatus, ...]:

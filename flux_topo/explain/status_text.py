@@ -13,6 +13,7 @@ from flux_topo.text import aligned, counted, printable
 _MOST_ROWS = 32
 #: A domain with more GPUs than this gets numbers in place of a mark for each.
 _MOST_MARKS = 8
+_MOST_REASONS = 8
 
 _LEGEND = ". free, # used, ! free without a core beside it, x down"
 _STRANDED = {
@@ -27,7 +28,7 @@ def status_text(status: Status, *, every_node: bool = False) -> str:
     if nodes := [node for node in status.nodes if _gpu_domains(node)]:
         detailed = every_node or len(nodes) <= _MOST_ROWS
         sections.append(_map_by_node(nodes) if detailed else _map_by_pattern(nodes))
-    sections.append([*_stranded(status.nodes), *_held(status.nodes)])
+    sections.append([*_stranded(status.nodes), *_held(status.nodes), *_quarantined(status)])
     return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
 
 
@@ -136,6 +137,17 @@ def _held(nodes: Sequence[NodeStatus]) -> Iterator[str]:
     ):
         if found:
             yield f"{title}: {_hosts(found)}"
+
+
+def _quarantined(status: Status) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for node in status.quarantined:
+        by_reason.setdefault(node.reason, []).append(node.host)
+    groups = list(by_reason.items())
+    if rest := [host for _, hosts in groups[_MOST_REASONS:] for host in hosts]:
+        groups[_MOST_REASONS:] = [("see flux resource drain", rest)]
+    for reason, hosts in groups:
+        yield f"In quarantine: {brief(hostlist.encode(hosts))} ({reason})"
 
 
 def _hosts(nodes: Iterable[NodeStatus]) -> str:

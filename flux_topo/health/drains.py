@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,11 +12,10 @@ from typing import NamedTuple
 from flux_topo.errors import FluxError
 from flux_topo.flux import resources as flux_resources
 from flux_topo.flux.broker import Broker, RpcError, run_flux
+from flux_topo.flux.health_service import QUARANTINE
+from flux_topo.flux.node_history import append, eventlog
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
-
-#: A drain is ours if its reason starts so.
-MARK = "flux-topo preflight: "
 
 _CLAIMS = "topo.health.v1.claims"
 #: Seconds after which the claim of a hook that died lapses. Allows for clocks that differ.
@@ -53,7 +51,7 @@ class Drains:
 
     @property
     def ours(self) -> dict[int, Drain]:
-        return {rank: d for rank, d in self.by_rank.items() if d.reason.startswith(MARK)}
+        return {rank: d for rank, d in self.by_rank.items() if d.reason.startswith(QUARANTINE)}
 
     def cap(self, percent: float) -> int:
         nodes = len(self.resources.hosts.keys() - self.excluded)
@@ -80,7 +78,8 @@ def drain(broker: Broker, rank: int, why: str, percent: float) -> None:
             return False
         if rank in drains.by_rank:
             raise NotDrained("someone else has drained it")
-        if len((drains.ours.keys() | claimed) - {rank}) >= (cap := drains.cap(percent)):
+        cap = drains.cap(percent)
+        if percent < 100 and len((drains.ours.keys() | claimed) - {rank}) >= cap:
             raise NotDrained(f"health.max-drained allows {cap} in quarantine at once")
         return True
 
@@ -88,10 +87,10 @@ def drain(broker: Broker, rank: int, why: str, percent: float) -> None:
     # When a bad threshold fails every node, most of them turn back here and write nothing.
     if not must_drain(set()):
         return
-    with _claim(rank) as earlier:
+    with _claim(rank) if percent < 100 else contextlib.nullcontext(set[int]()) as earlier:
         if must_drain(earlier):
             try:
-                flux_resources.drain(broker, str(rank), MARK + why)
+                flux_resources.drain(broker, str(rank), QUARANTINE + why)
             except RpcError as error:
                 if error.errno != errno.EEXIST:
                     raise
@@ -103,7 +102,7 @@ def lift(broker: Broker, drained: dict[int, Drain], why: str) -> list[int]:
     ours = Drains.read(broker).ours
     ranks = [rank for rank in drained if ours.get(rank) == drained[rank]]
     if ranks:
-        flux_resources.undrain(broker, idset.encode(ranks), MARK + why)
+        flux_resources.undrain(broker, idset.encode(ranks), QUARANTINE + why)
     return ranks
 
 
@@ -116,15 +115,9 @@ def _claim(rank: int) -> Iterator[set[int]]:
     after this misses none.
     """
     token = os.urandom(8).hex()
-
-    def append(name: str) -> None:
-        context = json.dumps({"rank": rank, "token": token})
-        run_flux("kvs", "eventlog", "append", _CLAIMS, name, context)
-
-    append("claim")
+    append(_CLAIMS, "claim", rank=rank, token=token)
     try:
-        log = run_flux("kvs", "eventlog", "get", "--unformatted", _CLAIMS)
-        events = [json.loads(line) for line in log.splitlines()]
+        events = eventlog(_CLAIMS)
         tokens = [event["context"]["token"] for event in events]
         if token not in tokens:
             raise NotDrained("its claim was lost; the next check will try again")
@@ -137,12 +130,11 @@ def _claim(rank: int) -> Iterator[set[int]]:
             if event["context"]["token"] not in closed and event["timestamp"] > oldest
         }
     finally:
-        append("release")
+        append(_CLAIMS, "release", rank=rank, token=token)
 
 
 def trim_claims(now: float) -> None:
     """Drop the log of claims once it is long, at a quiet moment."""
-    with contextlib.suppress(FluxError):  # There is no log yet.
-        lines = run_flux("kvs", "eventlog", "get", "--unformatted", _CLAIMS).splitlines()
-        if len(lines) > _LONG_LOG and json.loads(lines[-1])["timestamp"] < now - _LEASE:
-            run_flux("kvs", "unlink", _CLAIMS)
+    events = eventlog(_CLAIMS)
+    if len(events) > _LONG_LOG and events[-1]["timestamp"] < now - _LEASE:
+        run_flux("kvs", "unlink", _CLAIMS)

@@ -20,6 +20,7 @@ from flux_topo.health.columns import Records, columns_by_field
 from flux_topo.health.results import is_failure
 from flux_topo.health.tables import table_records
 from flux_topo.model import hostlist
+from flux_topo.verify.job_failure import sick_host
 
 MAX_FILE = 1024 * MIB
 #: The most hosts, summed over the jobs of one source.
@@ -42,11 +43,13 @@ class Job(NamedTuple):
     name: str = ""
     #: In seconds since the epoch; 0 when unknown.
     end: float = 0.0
+    #: The host whose failed check stopped the job before it ran; else "".
+    sick_host: str = ""
 
 
 def instance_history(broker: Broker, since: float = 0.0) -> list[Job]:
     """The jobs that the instance still lists, and that ended after `since`."""
-    attrs = ["userid", "name", "nodelist", "result", "t_inactive"]
+    attrs = ["userid", "name", "nodelist", "result", "t_inactive", "exception_note"]
     jobs = listings(broker, INACTIVE, attrs, since)
     return _jobs(((f"job {job['id']}", job) for job in jobs), _INSTANCE, since)
 
@@ -117,7 +120,8 @@ def _jobs(records: Records, name: str, since: float) -> list[Job]:
                 job_id = jobid.encode(job_id)
             job_id = f"{name}, {where}" if job_id == "" else _FLUX_ID_MARK.sub("f", str(job_id))
             hosts = hosts_of(",".join(map(str, hosts)) if isinstance(hosts, list) else str(hosts))
-            job = Job(job_id, hosts, failed, str(user), str(job_name), _time(end))
+            sick = _sick_host(record, hosts) if failed else ""
+            job = Job(job_id, hosts, failed, str(user), str(job_name), _time(end), sick)
             if since and job.end < _EARLIEST_END:
                 raise InputError("--days needs an end time, in seconds or as 2031-01-31T12:00")
             placements += len(hosts)
@@ -134,6 +138,15 @@ def _jobs(records: Records, name: str, since: float) -> list[Job]:
     if unplaced and not placed and name != _INSTANCE:
         raise InputError(f"{name}: no job in it has a nodelist")
     return jobs
+
+
+def _sick_host(record: dict[str, Any], hosts: tuple[str, ...]) -> str:
+    """Read the job's exception, as Flux's job list, `flux jobs --json` or a table has it."""
+    exception = record.get("exception")
+    columns = (record.get(key) for key in ("exception_note", "exception.note", "EXCEPTION-NOTE"))
+    note = exception.get("note") if isinstance(exception, dict) else next(filter(None, columns), "")
+    host = (sick_host(str(note)) or "").lower() if note else ""
+    return host if host in hosts else ""
 
 
 def _hosts(text: str) -> tuple[str, ...]:

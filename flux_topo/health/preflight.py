@@ -17,7 +17,7 @@ from flux_topo.model.idset import Ids
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import NodeClass
 from flux_topo.settings.health import HealthSettings
-from flux_topo.verify import check_node
+from flux_topo.verify import check_node, lost_cards
 from flux_topo.verify.this_node import own_rank
 
 Report = Mapping[str, Check]
@@ -71,7 +71,7 @@ def run_checks(settings: HealthSettings, root: str, inventory: Inventory) -> Rep
         "pcie": partial(links.pcie_links, root, settings.min_link_width, settings.min_link_speed),
     }
     # First, because to reach Flux takes longest.
-    gpus = Probe(partial(_gpus, root, inventory, settings.timeout), 2 * settings.timeout)
+    gpus = Probe(partial(check_gpus, root, inventory, settings.timeout), 2 * settings.timeout)
     probes = {name: Probe(measure, settings.timeout) for name, measure in measures.items()}
     report = {name: probe.result() for name, probe in probes.items()}
     return {**report, "gpus": gpus.result(Check(UNKNOWN, "no inventory: Flux did not answer"))}
@@ -79,6 +79,11 @@ def run_checks(settings: HealthSettings, root: str, inventory: Inventory) -> Rep
 
 def failures(report: Report) -> Report:
     return {name: check for name, check in report.items() if check.status == FAIL}
+
+
+def gpus_differ(report: Report) -> bool:
+    """Return whether the GPUs were read, and are not those of the inventory."""
+    return bool("gpus" in report and report["gpus"].value)
 
 
 def report_to_json(report: Report, host: str, node_id: str | None) -> dict[str, Any]:
@@ -103,7 +108,7 @@ def as_scheduled() -> Expected:
     return Expected(node_class, resources.hosts[rank].gpus)
 
 
-def _gpus(root: str, inventory: Inventory, timeout: float) -> Check:
+def check_gpus(root: str, inventory: Inventory, timeout: float) -> Check:
     try:
         expected = inventory()
     except TopoError as error:
@@ -118,5 +123,7 @@ def _compare_gpus(root: str, expected: Expected) -> Check:
         return Check(OK, f"{len(expected.node_class.gpus)} found, as in the inventory", 0, 0)
     detail = ", ".join(verdict.problems)
     if verdict.status == "fail":
-        return Check(FAIL, detail, len(verdict.problems), 0)
+        return Check(
+            FAIL, lost_cards(expected.node_class, root) or detail, len(verdict.problems), 0
+        )
     return Check(UNKNOWN, detail)

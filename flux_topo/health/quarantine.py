@@ -11,11 +11,12 @@ from textwrap import shorten
 from typing import Any
 
 from flux_topo.errors import FluxError
+from flux_topo.flux import health_service
 from flux_topo.flux.broker import Broker, run_flux
 from flux_topo.health import drains
 from flux_topo.health.check import FAIL, OK
 from flux_topo.health.drains import Drain, Drains, NotDrained
-from flux_topo.health.preflight import Report, failures
+from flux_topo.health.preflight import Report, failures, gpus_differ
 from flux_topo.settings.health import HealthSettings
 
 #: Seconds between a failure and the second look that must confirm it.
@@ -26,31 +27,40 @@ _PARALLEL = 32
 
 
 def quarantine(
-    settings: HealthSettings, check: Callable[[], Report], job: str | None
+    settings: HealthSettings, check: Callable[[], Report], host: str, job: str | None
 ) -> str | None:
     """If this node fails `check` twice, drain it, stop `job`, and say what happened."""
     first = failures(check())
     if not first:
         return None
     time.sleep(_SECOND_LOOK)
-    confirmed = [
-        f"{name}: {shorten(c.detail, 200)}"
-        for name, c in failures(check()).items()
-        if name in first
-    ]
+    confirmed = {name: c for name, c in failures(check()).items() if name in first}
     if not confirmed:
         return None
-    why = "; ".join(confirmed)
     broker = Broker()
-    try:
-        drains.drain(broker, broker.rank(), why, settings.max_drained)
-    except NotDrained as refusal:
-        return f"unhealthy ({why}), but not drained: {refusal}"
-    if job:
+    host = broker.hostname() or host
+    health_service.count_failures(broker, host, confirmed)
+    drained, news = drain_for(broker, confirmed, settings)
+    if drained and job:
         # A prolog that exits non-zero would do too, but would tell the user only that it failed.
-        note = f"{broker.hostname() or 'a node'} is unhealthy ({why}); submit again"
+        note = f"{host} is unhealthy ({_reason(confirmed)}); submit again"
         run_flux("job", "raise", "--type=health", "--severity=0", job, note)
-    return f"drained: {why}"
+    return news
+
+
+def drain_for(broker: Broker, failed: Report, settings: HealthSettings) -> tuple[bool, str]:
+    """Put this node in quarantine. Return whether it is there now, and a message."""
+    # Wrong GPUs fail job after job, so the cap does not apply to them. At 0, nothing is drained.
+    cap = 100.0 if gpus_differ(failed) and settings.max_drained else settings.max_drained
+    try:
+        drains.drain(broker, broker.rank(), _reason(failed), cap)
+    except NotDrained as refusal:
+        return False, f"unhealthy ({_reason(failed)}), but not drained: {refusal}"
+    return True, f"drained: {_reason(failed)}"
+
+
+def _reason(failed: Report) -> str:
+    return "; ".join(f"{name}: {shorten(check.detail, 200)}" for name, check in failed.items())
 
 
 def recheck(settings: HealthSettings) -> Iterator[str]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from flux_topo.health.history import Job
 from flux_topo.model.hostlist import natural_key
+from flux_topo.text import counted
 
 #: The chance that a history from healthy hosts names any suspect is at most this.
 FALSE_ALARM = 0.01
@@ -41,7 +42,7 @@ class HostScore:
     #: An upper bound on the chance of so many failures on a healthy host.
     p_value: float
     suspect: bool
-    #: Why the failures weigh less than their number suggests; else "".
+    #: What decided the verdict, if the p-value did not; else "".
     note: str
     #: The newest first.
     recent_failures: tuple[str, ...]
@@ -62,14 +63,18 @@ def rank_hosts(jobs: Sequence[Job]) -> list[HostScore]:
     limit = math.log(FALSE_ALARM / max(len(table.by_host), 1))
 
     def damning() -> list[tuple[float, str]]:
-        judged = ((table.judge(host).weakest, host) for host in table.by_host)
+        judged = (
+            (table.judge(host).weakest, host) for host in table.by_host if host not in stopped
+        )
         return sorted(entry for entry in judged if entry[0] < limit)
 
     def score(host: str, suspect: bool) -> tuple[tuple[object, ...], HostScore]:
         found = table.judge(host)
         failed = [jobs[i] for i in table.by_host[host] if jobs[i].failed]
         note = ""
-        if found.failures < len(failed):
+        if host in stopped:
+            note = f"its checks stopped {counted(len(stopped[host]), 'job')}"
+        elif found.failures < len(failed):
             note = f"{len(failed) - found.failures} failed beside a suspect"
         elif not suspect and found.log_p < limit:
             note = "owed to one user or script"
@@ -86,9 +91,15 @@ def rank_hosts(jobs: Sequence[Job]) -> list[HostScore]:
             tuple(job.id for job in recent),
         )
 
+    # A failed check names its host, so it needs no statistics, and no user is at fault.
+    stopped: dict[str, list[int]] = {}
+    for i, job in enumerate(jobs):
+        if job.sick_host:
+            stopped.setdefault(job.sick_host, []).append(i)
+    scores = {host: score(host, True) for host in stopped}
+    table.remove([i for indices in stopped.values() for i in indices])
     # A sick host fails the multi-node jobs of its neighbours too, and hides a second sick host by
     # raising the average. So each suspect's jobs are taken out before the rest is judged again.
-    scores = {}
     while queue := damning():
         while queue:
             _, worst = heapq.heappop(queue)

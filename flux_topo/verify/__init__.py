@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from flux_topo.model.node import NodeRecord
     from flux_topo.model.nodeclass import NodeClass
 
-__all__ = ["Verdict", "check_node"]
+__all__ = ["Verdict", "check_node", "lost_cards"]
 
 
 class Verdict(NamedTuple):
@@ -42,3 +42,17 @@ def check_node(
         if problems:
             return Verdict("fail", problems)
     return Verdict("unchecked", (doubt,)) if doubt else Verdict("pass")
+
+
+def lost_cards(node_class: NodeClass | None, root: StrPath | None = None) -> str:
+    """Name the cards of the class that are no longer on the bus. Return "" if all are there.
+
+    A lost card shifts the ids after it, so the mismatches name healthy cards too.
+    """
+    from flux_topo.verify.devices import read_devices
+
+    found, _ = read_devices(root)
+    if node_class is None or found is None:
+        return ""
+    lost = {gpu.identity.pci for gpu in node_class.gpus} - {gpu.identity.pci for gpu in found}
+    return f"lost {', '.join(map(str, sorted(lost)))}" if lost else ""
