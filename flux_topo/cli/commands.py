@@ -42,6 +42,9 @@ _SECTIONS = {
         "hold": "Keep small jobs off nodes until they empty.",
         "release": "Let small jobs back onto held nodes.",
     },
+    "Within a job": {
+        "bind": "Run a worker on the cores, memory and NIC beside its GPU.",
+    },
     "Find sick nodes": {
         "verify": "Compare this node's GPUs with the scheduler's view.",
         "preflight": "Check this node's load, memory, GPUs and links.",

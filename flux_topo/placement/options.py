@@ -15,7 +15,7 @@ _OPTIONS = {"policy": str, "gpu": str, "together": bool, "nic": bool, "share": b
 #: What the rewrite adds there.
 RESULTS = ("placement", "note", "requested")
 #: What the job shell reads under `-o topo`.
-_SHELL_OPTIONS = ("verify", "nic", "report", "masks", "gpu-names")
+_SHELL_OPTIONS = ("verify", "nic", "report", "masks", "gpu-names", "openmp", "threads-per-core")
 
 
 def options_in(system: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def refuse_misplaced(system: Mapping[str, Any]) -> None:
 
 def _meant(key: str, value: Any) -> str | None:
     """The option of ours that a key such as topo-policy or tpoo.policy stands for."""
-    if key == "topo" or not 3 <= len(key) <= len("topo-gpu-names"):
+    if key == "topo" or not 3 <= len(key) <= len("topo-threads-per-core"):
         return None
     name, lower = key.lower()[5:], key.lower()
     if not re.match("topo[-_]", lower):

@@ -54,6 +54,10 @@ class ShellSettings:
     user_override: bool = flag(False)
     masks: str = one_of("all", ("all", "hip"))
     gpu_names: str = one_of("auto", ("auto", "index", "uuid"))
+    gpu_affinity: str = one_of("on", ("on", "per-task", "local-rank"))
+    nic: bool = flag(False)
+    openmp: bool = flag(False)
+    threads_per_core: int = integer(0, 0, 8)
 
 
 @dataclass(frozen=True)
@@ -110,8 +114,9 @@ def load_settings(path: StrPath | None = None) -> Settings:
 def parse_settings(text: str, name: str) -> Settings:
     try:
         document = parse_toml(text)
-        version = document.pop("version", VERSION)
-        if type(version) is not int or version != VERSION:
+        key = next((key for key in document if key.lower() == "version"), "version")
+        version = document.pop(key, VERSION)
+        if isinstance(version, bool) or version != VERSION:
             raise InputError(
                 f"version is {version!r}; this flux-topo reads only version = {VERSION}"
             )

@@ -20,6 +20,8 @@ def build(cls: type[T], values: Any, where: str = "") -> T:
         spec = known.get(key.lower().replace("_", "-"))
         if spec is None:
             raise InputError(f"unknown key {name!r}; the keys here are {', '.join(known)}")
+        if spec.name in read:
+            raise InputError(f"{name} is given twice")
         read[spec.name] = spec.metadata["read"](value, name)
     return cls(**read)
 

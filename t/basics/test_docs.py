@@ -86,7 +86,7 @@ def test_the_reference_has_each_setting_once_with_its_default():
 
 
 def test_the_reference_has_each_variable_once():
-    private = {"COMPLETE", "GRANT", "SANDBOX", "STOCK_INITRC"}
+    private = {"COMPLETE", "GRANT", "OURS", "SANDBOX", "STOCK_INITRC", "WORKERS"}
     files = [*TOP.glob("flux_topo/**/*.py"), *TOP.glob("etc/**/*.py"), *TOP.glob("etc/**/*.lua")]
     used = {name for path in files for name in re.findall(r"FLUX_TOPO_(\w+)", path.read_text())}
     documented = listed("Read by flux-topo") + listed("Set for each task")

@@ -31,7 +31,7 @@ FLOW = [
     {"survey"},
     {"instance"},
     {"plugins", "deploy", "show"},
-    {"explain", "health", "kubernetes", "api"},
+    {"explain", "health", "kubernetes", "api", "workers"},
     {"cli"},
     {"__init__", "__main__"},
 ]
