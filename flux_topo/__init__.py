@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from flux_topo.api import class_graph, discover_node, encode_cluster, validate_file
     from flux_topo.errors import InputError, TopoError
     from flux_topo.model.node import Core, Gpu, GpuIdentity, Nic, NodeRecord, NumaNode, PciAddress
+    from flux_topo.workers import bind_worker
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "NumaNode",
     "PciAddress",
     "TopoError",
+    "bind_worker",
     "class_graph",
     "discover_node",
     "encode_cluster",
@@ -32,7 +34,7 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         import importlib
 
-        for home in ("errors", "model.node", "api") if name in __all__ else ():
+        for home in ("errors", "workers", "model.node", "api") if name in __all__ else ():
             module = importlib.import_module(f"{__name__}.{home}")
             if hasattr(module, name):
                 return getattr(module, name)

@@ -31,9 +31,14 @@ function topo.guarded(step)
     end
 end
 
+local function places_threads(settings)
+    return settings.choice("openmp") or settings.choice("threads-per-core") > 0
+end
+
 topo.guarded(function()
-    if shell.options["gpu-affinity"] == "per-task" then
-        import("bind/options").choose_cores()
+    local settings = import("settings/file")
+    if settings.gpu_affinity() ~= "on" or places_threads(settings) then
+        import("bind/layout").choose_cores()
     end
 end)()
 
@@ -43,11 +48,20 @@ topo.guarded(function()
     end
 end)()
 
+-- Whether the job has no GPUs and needs nothing but masks that hide them.
+local function is_plain_cpu_job(job)
+    local settings = import("settings/file")
+    local mode = settings.gpu_affinity()
+    return not (job.gpus[1] or mode == "off" or mode:find("^map:") or shell.options.topo
+        or places_threads(settings) or settings.choice("nic")
+        or shell.getenv(import("bind/environment").OURS))
+end
+
 local check = topo.guarded(function()
-    local job, mode = import("job/shell").current(), shell.options["gpu-affinity"]
+    local job = import("job/shell").current()
     if not job.label then
         import("bind/stock").leave_to_flux(job, "R has no topology for this node")
-    elseif #job.gpus == 0 and not shell.options.topo and (mode == nil or mode == "per-task") then
+    elseif is_plain_cpu_job(job) then
         local environment = import("bind/environment")
         environment.apply(shell, import("bind/masks").none(job.label))
         environment.apply(shell, environment.FACTS, {[environment.GRANT] = "none"})

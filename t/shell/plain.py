@@ -25,6 +25,9 @@ function import(name)
     modules[name] = modules[name] or assert(loadfile(%s .. "/" .. name .. ".lua"))(import)
     return modules[name]
 end
+function forget(...)
+    for _, name in ipairs {...} do modules[name] = nil end
+end
 """
 
 
@@ -92,6 +95,7 @@ def start(
         "options": options or {},
         "info": {
             "size": 1,
+            "rank": shell_rank,
             "jobspec": {
                 "resources": resources,
                 "tasks": [{"command": ["app"], "count": {"per_slot": 1}}],

@@ -245,10 +245,11 @@ SETTINGS = [
 READ_SETTINGS = """
 for _, text in ipairs(texts) do
     local values, reason = import("settings/toml").parse(text)
-    local verify = values and values["shell.verify"]
+    local table = values and type(values.shell) == "table" and values.shell or {}
+    local verify = table.verify
     print(not values and assert(reason) and "refused"
         or (type(verify) == "string" and verify:lower():match("^%l+$") or "-")
-        .. " " .. tostring(values["shell.user-override"] == true))
+        .. " " .. tostring(table["user-override"] == true))
 end
 """
 
@@ -271,7 +272,14 @@ def test_settings_as_people_save_them(lua, tmp_path):
         (tmp_path / "topo.toml").write_bytes(data)
         shell = load_settings(tmp_path / "topo.toml").shell
         expected.append(f"{shell.verify} {str(shell.user_override).lower()}")
-    assert script(READ_SETTINGS, lua, texts=files) == expected
+    code = """
+    shell = {options = {}, rcpath = "/nowhere"}
+    for _, text in ipairs(texts) do
+        local site = import("settings/document").read("", text, import("settings/file").KEYS)
+        print(site.shell.verify .. " " .. tostring(site.shell["user-override"]))
+    end
+    """
+    assert script(code, lua, texts=files) == expected
     assert set(expected[:-1]) == {"warn true"}
 
 

@@ -25,6 +25,15 @@ function affinity.set(mode)
     shell.options["cpu-affinity"] = select(2, affinity.mode()) .. mode
 end
 
+function affinity.is_dry_run()
+    return unsimulated or select(2, affinity.mode()):find("dry")
+end
+
+-- Binds this process, which is about to become a task, where Flux's option cannot.
+function affinity.rebind(cpus)
+    os.execute("taskset -pc " .. cpus .. " $PPID >/dev/null")
+end
+
 -- The sandbox's host lacks the captured node's CPUs. Flux's dry run reports a binding instead.
 function affinity.simulate()
     local mode, flags = affinity.mode()

@@ -5,7 +5,9 @@ local environment = {
     GRANT = "FLUX_TOPO_GRANT",
     -- The mask that Flux itself sets, on every node.
     FLUX_MASK = "CUDA_VISIBLE_DEVICES",
-    FACTS = {"FLUX_TOPO_CORES", "FLUX_TOPO_NUMA", "FLUX_TOPO_PCI", "FLUX_TOPO_NIC"},
+    -- "NAME=VALUE ..." for the OpenMP and NIC variables that we set, which tells them from the user's.
+    OURS = "FLUX_TOPO_OURS",
+    FACTS = {"FLUX_TOPO_CORES", "FLUX_TOPO_NUMA", "FLUX_TOPO_PCI", "FLUX_TOPO_NIC", "FLUX_TOPO_WORKERS"},
 }
 
 -- Gives `target` (shell or task) the `values`, and removes each of `names` that has none.

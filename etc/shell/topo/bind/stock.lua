@@ -20,6 +20,12 @@ function stock.forget_inherited()
             end
         end
     end
+    for name, value in (shell.getenv(environment.OURS) or ""):gmatch("([%w_]+)=(%S*)") do
+        if shell.getenv(name) == value then
+            shell.unsetenv(name)
+        end
+    end
+    shell.unsetenv(environment.OURS)
     environment.apply(shell, environment.FACTS, {})
     shell.unsetenv(environment.GRANT)
 end

@@ -1,7 +1,7 @@
 -- Give each task the masks of its GPUs, and tell it where it runs.
 
 local import = ...
-local environment, idset = import("bind/environment"), import("idset")
+local environment, idset, settings = import("bind/environment"), import("idset"), import("settings/file")
 
 local binding = {}
 
@@ -17,6 +17,7 @@ function binding.addresses(gpus)
     return joined(gpus, "name")
 end
 
+-- Sets the `nics` and the `facts`, which are variables, of a task or of a worker within one.
 local function describe(view, task, number)
     local ids, numa, seen = {}, {}, {}
     for _, core in ipairs(task.cores) do
@@ -28,63 +29,82 @@ local function describe(view, task, number)
     end
     table.sort(numa)
     task.nics = import("bind/nics")(view.class, task, number)
-    return {
+    task.facts = {
         FLUX_TOPO_CORES = idset.encode(ids),
         FLUX_TOPO_NUMA = numa[1] and idset.encode(numa),
         FLUX_TOPO_PCI = binding.addresses(task.gpus),
         FLUX_TOPO_NIC = joined(task.nics, "name"),
     }
+    return task
+end
+
+local function tasks_of(job, view, mode, has_defaults)
+    local cpu_mode = shell.options["cpu-affinity"] or "off"
+    if mode ~= "on" and mode ~= "off" or cpu_mode ~= "off" or has_defaults then
+        return import("bind/layout").tasks(job, view, mode)
+    end
+    local tasks = {}
+    for t = 1, job.ntasks do
+        tasks[t] = tasks[1] or {cores = view.cores, gpus = view.gpus}
+    end
+    return tasks
 end
 
 -- `found` has the node's units, unless no task is to get a GPU.
 function binding.bind(job, view, found)
-    local mode, request = shell.options["gpu-affinity"], shell.options.topo and import("job/request") or {}
-    local masks = import("bind/masks")
+    local mode, masks, workers = settings.gpu_affinity(), import("bind/masks"), import("bind/workers")
     local mask_names, units = masks.names(), found or view.class.gpus
     local granted, grant_warning = masks.of(units, view.gpus)
-    -- First the whole grant, which holds should anything below fail.
+    -- Show the whole grant first, so that it holds if anything below fails.
     if mode ~= "off" then
         environment.apply(shell, mask_names, granted)
     end
     shell.setenv(environment.GRANT, import("job/grant").grant(view))
 
-    local tasks = {}
-    if (mode or "off") ~= "off" or (shell.options["cpu-affinity"] or "off") ~= "off" then
-        tasks = import("bind/options").tasks(job, view, mode)
-    else
-        for t = 1, job.ntasks do
-            tasks[t] = tasks[1] or {cores = view.cores, gpus = view.gpus}
-        end
-    end
-    local warning
+    local has_defaults = settings.choice("openmp") or settings.choice("nic")
+    local tasks, warning = tasks_of(job, view, mode, has_defaults or settings.choice("threads-per-core") > 0)
     for t, its in ipairs(tasks) do
         if not its.facts then
-            its.facts, its.masks, its.warning = describe(view, its, t), granted, grant_warning
+            its.masks, its.warning = granted, grant_warning
             if its.gpus ~= view.gpus then
-                its.masks, its.warning = masks.of(units, its.gpus)
+                its.masks, its.warning = masks.of(units, its.visible or its.gpus)
             end
             warning = warning or its.warning
-            its.network = request.nic and import("bind/nic_variables")(job.root, its.nics) or {}
+            describe(view, its, t)
         end
     end
     if warning and mode ~= "off" then
         import("check/warnings").warn_of_masks(warning)
     end
-    if request.report then
+    if settings.option("report") and import("job/request").report then
         import("bind/report").print(job, view, tasks)
     end
 
+    local function worker_variables(cores, gpu)
+        local worker = describe(view, {cores = cores, gpus = {gpu}}, 1)
+        return worker.facts, import("bind/nic_variables")(job.root, worker.nics)
+    end
     local watch = mode == "off" and import("bind/other_plugins")(job, view, found)
     local topo = package.loaded["flux-topo"]
-    function topo.start_task()
-        local its = tasks[task.info.localid + 1]
+    local its
+    function topo.init_task()
+        its = tasks[task.info.localid + 1]
         if watch then
             watch(its.masks)
         else
             environment.apply(task, mask_names, its.masks)
         end
         environment.apply(task, environment.FACTS, its.facts)
-        environment.apply(task, {}, its.network)
+        if has_defaults then
+            import("bind/defaults")(job, view, its)
+        end
+        if not watch then -- Otherwise another plugin may have chosen the task's cores and GPUs.
+            its.workers = its.workers or workers.describe(view.class, its, worker_variables)
+            assert(task.setenv("FLUX_TOPO_WORKERS", its.workers))
+        end
+    end
+    topo.exec_task = tasks[1].rebind_to and function()
+        import("bind/cpu_affinity").rebind(idset.encode(workers.cpus(view.class, its.rebind_to, its)))
     end
     source_if_exists(topo.folder .. "/bind/after_plugins.lua")
 end

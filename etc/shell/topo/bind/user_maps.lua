@@ -49,9 +49,9 @@ function maps.parse(mode, ntasks)
     return tasks[1] and tasks
 end
 
--- The cores that hold each task's CPUs.
+-- Returns the cores that hold each task's CPUs, and the set of those CPUs.
 function maps.cores(mode, ntasks, class)
-    local sets, core_of = maps.parse(mode, ntasks), {}
+    local sets, core_of, allowed = maps.parse(mode, ntasks), {}, {}
     for core = 0, sets and class.ncores - 1 or -1 do
         for _, cpu in ipairs(label.cpus(class, core)) do
             core_of[cpu] = core
@@ -59,7 +59,9 @@ function maps.cores(mode, ntasks, class)
     end
     for t, cpus in ipairs(sets or {}) do
         local cores, seen = {}, {}
+        allowed[t] = {}
         for _, cpu in ipairs(cpus) do
+            allowed[t][cpu] = true
             local core = core_of[cpu]
             if core and not seen[core] then
                 cores[#cores + 1], seen[core] = core, true
@@ -68,7 +70,7 @@ function maps.cores(mode, ntasks, class)
         table.sort(cores)
         sets[t] = cores
     end
-    return sets
+    return sets, allowed
 end
 
 -- A GPU map is in ids of R, and is obeyed even where it leaves the grant.

@@ -47,9 +47,7 @@ function eventlog.send(job, fault)
     if not broker then
         return
     end
-    -- A job on a sound node starts the same way in every mode, so it has not yet asked for the mode.
-    if verdict == "pass" and (shell.options.topo or import("settings/file").mentions("off"))
-        and import("settings/values").is_off() then
+    if verdict == "pass" and import("settings/file").choice("verify") == "off" then
         verdict = "off"
     end
     local entry = ('{"timestamp":%s,"name":"topo.verify","context":{"version":1,"host":%s,"rank":%d,'

@@ -1,7 +1,7 @@
 -- Tell a job what is wrong with its node or its grant, and end it if the site says so.
 
 local import = ...
-local job, settings = import("job/shell").current(), import("settings/values")
+local job, settings = import("job/shell").current(), import("settings/file")
 
 local trouble = {}
 
@@ -12,7 +12,7 @@ end
 -- Ends the job, unless the site or the user has chosen to go on.
 function trouble.refuse(problem, advice)
     job.problem = problem
-    if settings.verify() == "fail" then
+    if settings.choice("verify") == "fail" then
         job.verdict = "fail"
         pcall(function()
             import("check/eventlog").send(job)
@@ -33,9 +33,8 @@ end
 -- Passes on a vendor's warning about a task's masks. A broker uses no GPU itself, and a job that
 -- has GPUs only because it has the whole node may not want them.
 function trouble.warn_of_masks(warning)
-    local command = table.concat(import("job/shell").info().jobspec.tasks[1].command or {}, " ")
-    local is_instance = command:find("^%S*flux broker") or command:find("^%S*flux start")
-    if import("job/request").gpus and not is_instance then
+    local request = import("job/request")
+    if request.gpus and not request.is_instance then
         trouble.say(warning .. "; give each task one GPU, with -o gpu-affinity=per-task")
     end
 end
@@ -72,7 +71,7 @@ end
 function trouble.judge(view, found, mismatches, doubt)
     local own, other = problems(view, found, mismatches)
     local advice = "an admin should run flux-topo verify on " .. job.host
-    if settings.is_off() then
+    if settings.choice("verify") == "off" then
         job.verdict = "off"
     elseif own then
         trouble.refuse(own, advice)

@@ -37,8 +37,8 @@ local function build(job)
     function view.gpu(id)
         return class.gpu_by_id[translated(id)]
     end
-    local mode, jobspec = shell.options["gpu-affinity"], import("job/shell").info().jobspec
-    if job.gpus[1] and (mode == nil or mode == "per-task") and jobspec.tasks[1].count.total then
+    local mode, jobspec = import("settings/file").gpu_affinity(), import("job/shell").info().jobspec
+    if job.gpus[1] and mode ~= "off" and not mode:find("^map:") and jobspec.tasks[1].count.total then
         job.gpus = import("job/unused_slot").gpus_beside_cores(job, view)
     end
     view.label_ids = {}

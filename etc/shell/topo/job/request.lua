@@ -1,25 +1,20 @@
--- What the user asked for: `exclusive` nodes, how many `cores` and any `gpus` for each slot, and our
--- options, which are attributes or under `-o topo`.
+-- What the user asked for: `exclusive` nodes, the `cores` and `gpus` of each slot, our attributes,
+-- a `report`, and whether the job `is_instance` of Flux.
 
 local import = ...
 
--- Flux gives `-o topo.x` the value 1.
 local function is_on(value)
     return value ~= nil and value ~= false and value ~= 0 and value ~= "off" and value ~= "no"
 end
 
-local function table_of(value)
-    return type(value) == "table" and value or {}
-end
-
 local jobspec = import("job/shell").info().jobspec
-local system = table_of(jobspec.attributes.system)
-local options, attributes = table_of(shell.options.topo), table_of(system.topo)
+local system, command = jobspec.attributes.system, jobspec.tasks[1].command or {}
+local attributes = type(system.topo) == "table" and system.topo or {}
 
 local request = {
     cores = 1, queue = system.queue, policy = attributes.policy, share = is_on(attributes.share),
-    verify = options.verify, nic = is_on(options.nic), report = is_on(options.report),
-    masks = options.masks, ["gpu-names"] = options["gpu-names"],
+    report = is_on(import("settings/file").option("report")),
+    is_instance = tostring(command[1]):find("flux$") and (command[2] == "broker" or command[2] == "start"),
 }
 
 local function visit(resources)

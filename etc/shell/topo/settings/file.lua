@@ -1,11 +1,12 @@
--- The site's topo.toml, unparsed. Most jobs need only to know that it keeps the defaults.
+-- Find the site's topo.toml, and look up a [shell] setting. The file is parsed only if it seems to
+-- change that setting, because parsing takes a millisecond.
 
 local import = ...
 local system = import("system")
 
--- The path, and the text unless it cannot be read.
-local function site_file()
-    -- The shell's own environment, which in a system instance no user can set.
+-- Returns the path, and the text unless it cannot be read.
+local function find_file()
+    -- This is the shell's own environment, which in a system instance no user can set.
     local named = os.getenv("FLUX_TOPO_CONFIG")
     if named and named ~= "" then
         return named, system.read(named)
@@ -18,36 +19,59 @@ local function site_file()
     return "/etc/flux/topo.toml", system.read("/etc/flux/topo.toml") or ""
 end
 
-local CHOICES = {masks = {"all", "hip"}, ["gpu-names"] = {"auto", "index", "uuid"}}
+local file = {
+    -- ShellSettings in flux_topo/settings has the same keys. The first value is the default.
+    KEYS = {
+        verify = {"fail", "warn", "off"},
+        ["user-override"] = {false, true},
+        masks = {"all", "hip"},
+        ["gpu-names"] = {"auto", "index", "uuid"},
+        ["gpu-affinity"] = {"on", "per-task", "local-rank"},
+        nic = {false, true},
+        openmp = {false, true},
+        ["threads-per-core"] = {0, 1, 2, 3, 4, 5, 6, 7, 8},
+    },
+}
+file.path, file.text = find_file()
 
-local sitefile, chosen = {}, {}
-sitefile.path, sitefile.text = site_file()
+local text, chosen = (file.text or ""):lower(), {}
+-- UTF-16, gzip and escapes hide a key from a plain search.
+local is_encoded = text:find("\0", 1, true) or text:find("\\", 1, true)
 
-local text = "\n" .. (sitefile.text or ""):lower()
-text = text:find("\0", 1, true) and text:gsub("%z", "") or text -- UTF-16
-
--- Whether `word` is in a line that is no comment.
-function sitefile.mentions(word)
-    local at = text:find(word, 1, true)
+local function may_change(key)
+    local last_word, default = key:match("%l+$"), tostring(file.KEYS[key][1])
+    local _, at = text:find(last_word, 1, true)
     while at do
-        if text:sub(math.max(at - 120, 1), at):reverse():match("(.)[\r\n]") ~= "#" then
+        if (text:match("^[\"' \t]*=[\"'%s]*([%w-]*)", at + 1) or default) ~= default then
             return true
         end
-        at = text:find(word, at + 1, true)
+        _, at = text:find(last_word, at, true)
     end
-    return false
+    return is_encoded
 end
 
--- The job's choice for a key of CHOICES, else the site's, else the first.
-function sitefile.choice(key)
-    if not chosen[key] then
-        local choices, may_differ = CHOICES[key], shell.options.topo ~= nil
-        for i = 2, #choices do
-            may_differ = may_differ or sitefile.mentions(choices[i])
+-- Returns the value of the job's `-o topo.KEY`, unchecked.
+function file.option(key)
+    local options = shell.options.topo
+    if type(options) == "table" then
+        return options[key]
+    end
+end
+
+-- Returns the job's value for a key of [shell], else the site's, else the default.
+function file.choice(key)
+    if chosen[key] == nil then
+        chosen[key] = file.KEYS[key][1]
+        if file.option(key) ~= nil or may_change(key) then
+            chosen[key] = import("settings/values").choice(key)
         end
-        chosen[key] = may_differ and import("settings/values").one_of(key, choices) or choices[1]
     end
     return chosen[key]
 end
 
-return sitefile
+-- Returns the job's `-o gpu-affinity`, else the site's default.
+function file.gpu_affinity()
+    return tostring(shell.options["gpu-affinity"] or file.choice("gpu-affinity"))
+end
+
+return file

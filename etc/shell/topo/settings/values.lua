@@ -1,96 +1,71 @@
--- The site's settings, and how far the job's own options may change them.
--- A healthy job needs none of them, so the file is parsed only when one is asked for.
+-- Combine the site's settings with the job's own options. Ask settings/file first, which is faster.
 
 local import = ...
-local request, sitefile = import("job/request"), import("settings/file")
+local document, file = import("settings/document"), import("settings/file")
 
-local VERSION = 1
 local STRICTNESS = {off = 1, warn = 2, fail = 3}
+-- An instance of Flux keeps all that it was granted, and the site's defaults bind the jobs within it.
+local NOT_FOR_INSTANCES = {["gpu-affinity"] = true, nic = true, openmp = true, ["threads-per-core"] = true}
+-- Flux gives a bare `-o topo.KEY` the value 1.
+local FLAGS = {[1] = true, [0] = false, on = true, off = false, yes = true, no = false}
 
 local function say(text)
-    if import("job/shell").current().shell_rank == 0 then
+    if import("job/shell").info().rank == 0 then
         shell.log("topo: " .. text)
     end
 end
 
-local path, text = sitefile.path, sitefile.text
-local values
+local parsed
 
-local function site(key)
-    if not values then
-        local reason = "it cannot be read"
-        if text then
-            values, reason = import("settings/toml").parse(text)
-        end
-        if values and values.version ~= nil and values.version ~= VERSION then
-            values, reason = nil, "this flux-topo reads only version = " .. VERSION
-        end
-        if not values then
-            values = {}
-            say(("%s: %s; the default settings hold"):format(path, reason))
+local function site()
+    if not parsed then
+        local reason
+        parsed, reason = document.read(file.path, file.text, file.KEYS)
+        if not parsed then
+            parsed = {shell = {}, queue_policies = {}}
+            say(("%s: %s; the default settings hold"):format(file.path, reason))
         end
     end
-    return values[import("settings/toml").fold(key)]
+    return parsed
 end
 
-local function lower(value)
-    return type(value) == "string" and value:lower() or nil
-end
-
-local function chosen_mode()
-    local mode, wanted = lower(site("shell.verify")), lower(request.verify)
-    if not STRICTNESS[mode] then
-        if site("shell.verify") ~= nil then
-            say(path .. ": shell.verify is none of fail, warn and off; fail holds")
-        end
-        mode = "fail"
+-- Returns the value of `-o topo.KEY`, or nil if it is absent or wrong.
+local function job_value(key)
+    local choices, given = file.KEYS[key], file.option(key)
+    if choices[1] == false and FLAGS[given] ~= nil then
+        return FLAGS[given]
     end
-    if request.verify == nil then
-        return mode
-    elseif not STRICTNESS[wanted] then
-        say("-o topo.verify is ignored: it takes fail, warn or off")
-    elseif STRICTNESS[wanted] >= STRICTNESS[mode] or site("shell.user-override") == true then
-        return wanted
-    else
-        say(("-o topo.verify=%s is ignored: this site does not allow it"):format(wanted))
+    local value = document.one_of(choices, given)
+    if value == nil and given ~= nil then
+        say(("-o topo.%s is ignored: it takes %s"):format(key, document.describe(choices)))
     end
-    return mode
+    return value
 end
 
 local settings = {}
-local mode
 
--- "fail", "warn" or "off".
-function settings.verify()
-    mode = mode or chosen_mode()
-    return mode
-end
-
--- The job's value for `key` of [shell], else the site's, if it is one of `choices`.
-function settings.one_of(key, choices)
-    local function valid(value, name)
-        for _, choice in ipairs(choices) do
-            if lower(value) == choice then
-                return choice
-            end
-        end
-        if value ~= nil then
-            say(("%s is ignored: it takes %s"):format(name, table.concat(choices, ", ")))
-        end
+function settings.choice(key)
+    local wanted = job_value(key)
+    if wanted ~= nil and key ~= "verify" then
+        return wanted
+    elseif NOT_FOR_INSTANCES[key] and import("job/request").is_instance then
+        return file.KEYS[key][1]
     end
-    return valid(request[key], "-o topo." .. key) or valid(site("shell." .. key), path .. ": shell." .. key)
+    local own = site().shell[key] or file.KEYS[key][1]
+    if wanted and STRICTNESS[wanted] < STRICTNESS[own] and not site().shell["user-override"] then
+        say(("-o topo.verify=%s is ignored: this site does not allow it"):format(wanted))
+        return own
+    end
+    return wanted or own
 end
 
-function settings.is_off()
-    return (request.verify ~= nil or sitefile.mentions("off")) and settings.verify() == "off"
-end
-
--- An allocation has the policy of its own job in a broker attribute.
+-- Returns the job's placement policy. An allocation has its own job's in a broker attribute.
 function settings.policy()
-    local named = request.policy or request.queue and site("queues." .. request.queue .. ".policy")
+    local request = import("job/request")
+    local named = request.policy or site().queue_policies[request.queue]
     local broker = not named and import("system").broker()
     local inherited = broker and broker:rpc("attr.get", {name = "test.topo.policy"}, 0)
-    return lower(named or inherited and inherited.value or site("placement.policy"))
+    return tostring(named or inherited and inherited.value or site().policy):lower()
 end
 
 return settings
