@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import warnings
 
 import click
@@ -28,6 +29,8 @@ def command(rank: int | None, workers: int | None, no_memory: bool, words: tuple
       flux run -N1 -x torchrun --nproc-per-node=gpu --no-python flux-topo bind python train.py
       flux run -n4 -c8 -o cpu-affinity=per-task flux-topo bind ./app
     """
+    if not words[0]:
+        raise click.UsageError("the command is empty")
     with warnings.catch_warnings(record=True) as problems:
         warnings.simplefilter("always")
         bind_worker(rank, workers=workers, memory=not no_memory)
@@ -38,9 +41,6 @@ def command(rank: int | None, workers: int | None, no_memory: bool, words: tuple
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvp(words[0], words)
-    except (OSError, ValueError) as error:
-        failure = click.ClickException(
-            f"cannot run {words[0]!r}: {getattr(error, 'strerror', error)}"
-        )
-        failure.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
-        raise failure from None
+    except OSError as error:
+        click.echo(printable(f"flux-topo: cannot run {words[0]!r}: {error.strerror}"), err=True)
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
