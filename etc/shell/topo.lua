@@ -1,16 +1,39 @@
 -- flux-topo's job-shell plugin: check the GPUs that a job was granted, then bind its tasks to them.
--- See docs/shell.md. Compiling Lua is most of what it costs, so modules load only when needed.
+-- See docs/shell.md. Compiling Lua is its largest cost, so modules load only when needed.
 
 if package.loaded["flux-topo"] then -- Both lua.d and FLUX_SHELL_RC_PATH may lead here.
     return
 end
 
 local folder = debug.getinfo(1, "S").source:match("^@(.*)%.lua$")
-local modules = {}
+local modules, compiled_here = {}, {}
+local load_text = rawget(_G, "loadstring") or load
+-- Compiled modules are kept in a directory that Flux has made for this instance with mkdtemp, where
+-- only its owner can write. A system instance has no such directory.
+local cache = (os.getenv("FLUX_URI") or ""):match("^local://(/.*/flux%-%w%w%w%w%w%w/)[^/]+$")
+
+local function compile(name)
+    local path = folder .. "/" .. name .. ".lua"
+    local file = assert(io.open(path, "rb"))
+    local source = file:read("*a")
+    file:close()
+    -- A saved module starts with the path and the source that it was compiled from.
+    local header, saved_as = path .. "\0" .. source .. "\0", cache and cache .. "topo-" .. name:gsub("/", "-")
+    local saved = cache and io.open(saved_as, "rb")
+    local chunk = saved and saved:read(#header) == header and load_text(saved:read("*a"))
+    if saved then
+        saved:close()
+    end
+    if not chunk then
+        chunk = assert(load_text(source, "@" .. path))
+        compiled_here[#compiled_here + 1] = cache and {path = saved_as, header = header, chunk = chunk}
+    end
+    return chunk
+end
 
 local function import(name)
     if not modules[name] then
-        modules[name] = assert(loadfile(folder .. "/" .. name .. ".lua"))(import)
+        modules[name] = compile(name)(import)
     end
     return modules[name]
 end
@@ -78,6 +101,9 @@ plugin.register {
         -- By now the tasks run, so the record does not hold them up.
         {topic = "shell.start", fn = topo.guarded(function()
             import("check/eventlog").send(import("job/shell").current(), topo.fault)
+            if compiled_here[1] then
+                import("save_compiled")(compiled_here)
+            end
         end)},
         {topic = "shell.exit", fn = topo.guarded(function() import("check/eventlog").wait() end)},
     },
