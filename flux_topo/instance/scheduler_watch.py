@@ -11,6 +11,7 @@ import os
 import subprocess
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from flux_topo.bundled import ETC
@@ -80,6 +81,8 @@ def replan_for_scheduler(broker: Broker) -> str | None:
         return None
     scheduler.wait_for_graph(broker)
     cluster = read_cluster(broker, settings_in_force(broker))
+    if not scheduler.instance_is_running(broker):  # Its other nodes have yet to join.
+        cluster = replace(cluster, down=frozenset())
     replanned = replan_waiting_jobs(broker, cluster)
     if not replanned.held and not (replanned.changed and cluster.why_no_ladders):
         return None
