@@ -21,10 +21,12 @@ class HealthSettings:
     max_io_pressure: float = number(60.0, 0, 100)
     #: The percentage of each NUMA node's memory that is free or reclaimable. 0 never fails.
     min_free_memory: float = number(5.0, 0, 100)
-    #: The percentage of its lanes that a PCIe link to a GPU or fabric NIC uses. 0 never fails.
+    #: The percentage of its lanes that a PCIe link to a GPU or fast NIC uses. 0 never fails.
     min_link_width: float = number(100.0, 0, 100)
-    #: The percentage of its speed at which a fabric NIC's PCIe link runs. 0 never fails.
+    #: The percentage of its speed at which a fast NIC's PCIe link runs. 0 never fails.
     min_link_speed: float = number(100.0, 0, 100)
+    #: How many fast NICs must have a port up. With 0, a port that is down only warns.
+    min_nics_up: int = integer(0, 0, 1000)
     #: While a Flux job runs on the node, load, pressure and low memory only warn.
     excuse_jobs: bool = flag(True)
     #: Seconds after which a check whose read hangs is given up, and fails.
