@@ -41,7 +41,7 @@ from flux_topo.settings import Settings, load_settings
 )
 @click.pass_context
 def command(ctx: click.Context, record: str | None, as_json: bool, hook: str | None) -> None:
-    """Check this node's load, steal, pressure, memory, PCIe links and GPUs.
+    """Check this node's load, steal, pressure, memory, PCIe links, NICs and GPUs.
 
     The thresholds are the [health] table of the site's settings. Exits with 0 when no check
     fails, 1 when one does, and 2 on misuse.

@@ -1,23 +1,32 @@
-"""Write the sys, proc and dev files that the kernel of an idle, healthy node would show."""
+"""Write the sys, proc and dev files that the kernel of an idle node would show."""
 
 from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from flux_topo.discover.assemble import gpu_devices
 from flux_topo.files import StrPath
 from flux_topo.model import idset
-from flux_topo.model.idset import Ids
-from flux_topo.model.node import Nic, NodeRecord, PciAddress
+from flux_topo.model.node import Gpu, Nic, NodeRecord, PciAddress
 from flux_topo.vendors import BY_ID
 from flux_topo.vendors.base import Slot
 
-_ETHERNET, _INFINIBAND = 0x020000, 0x020700
-_HOST_BRIDGE = 0x060000
-_MELLANOX = 0x15B3
+#: Vendor, device and class.
+_Ids = tuple[int, int, int]
+
+_ETHERNET, _HOST_BRIDGE = 0x020000, 0x060000
+#: A product of each fabric.
+_NICS: dict[str, _Ids] = {
+    "": (0x8086, 0x1521, _ETHERNET),
+    "efa": (0x1D0F, 0xEFA1, _ETHERNET),
+    "infiniband": (0x15B3, 0x101B, 0x020700),
+    "omni-path": (0x8086, 0x24F0, 0x020800),
+    "slingshot": (0x17DB, 0x0501, _ETHERNET),
+}
 _DEFAULT_MEMORY = 64 << 30
 
 
@@ -58,9 +67,13 @@ class _Tree:
     def cpus(self, cores: Iterable[int]) -> list[int]:
         return [cpu for core in cores for cpu in self.record.cores[core].cpus]
 
-    def pci_device(self, pci: PciAddress, ids: tuple[int, int, int], cores: Ids, numa: Ids) -> str:
+    def pci_device(self, pci: PciAddress, ids: _Ids, place: Gpu | Nic | None = None) -> str:
         vendor, device, pci_class = ids
-        folder = f"sys/devices/pci{pci.domain:04x}:{pci.bus:02x}/{pci}"
+        cores, numa, buses = (place.cores, place.numa, place.buses) if place else ((), (), ())
+        # A record has no addresses of bridges, so each is numbered after the bus below it.
+        below = [int(bus[-2:], 16) for bus in buses[1:]]
+        bridges = "".join(f"{bus}:{n >> 3:02x}.{n & 7}/" for bus, n in zip(buses, below))
+        folder = f"sys/devices/pci{buses[0] if buses else str(pci)[:-5]}/{bridges}{pci}"
         header = vendor | device << 16 | pci_class << 72
         self.write(
             folder,
@@ -155,12 +168,12 @@ def _write_load(tree: _Tree) -> None:
 
 def _write_gpus(tree: _Tree) -> None:
     # An empty bus would read as one that is closed to us.
-    tree.pci_device(PciAddress(0xFFFF, 0, 0, 0), (0x1022, 0x1480, _HOST_BRIDGE), (), ())
+    tree.pci_device(PciAddress(0xFFFF, 0, 0, 0), (0x1022, 0x1480, _HOST_BRIDGE))
     # A record does not say in which order the drivers met its GPUs. Most often it is by address.
     unit = 0
     for card, gpu in enumerate(gpu_devices(tree.record)):
         first, ids = tree.record.gpus[unit], (gpu.vendor_id, gpu.device_id, gpu.pci_class << 8)
-        tree.pci_device(gpu.pci, ids, first.cores, first.numa)
+        tree.pci_device(gpu.pci, ids, first)
         slot = Slot(card, unit, len(tree.record.numa), tree.serial(gpu.pci))
         tree.write("", BY_ID[gpu.vendor_id].fake_files(gpu, slot))
         unit += len(gpu.units)
@@ -168,25 +181,34 @@ def _write_gpus(tree: _Tree) -> None:
 
 def _write_nics(tree: _Tree) -> None:
     lines = ["Inter-|   Receive |  Transmit", " face |bytes    packets|bytes    packets"]
-    for nic in tree.record.nics:
-        rdma = _is_rdma(nic)
-        ids = _MELLANOX, 0x101B, _INFINIBAND if rdma else _ETHERNET
-        folder = tree.pci_device(nic.pci, ids, nic.cores, nic.numa)
+    for i, nic in enumerate(tree.record.nics):
+        ids = _nic_ids(nic)
+        folder = tree.pci_device(nic.pci, ids, nic)
         if not nic.name or "/" in nic.name or nic.name.startswith("."):
             continue
-        kind = "infiniband" if rdma else "net"
+        # Slingshot's NICs are fast, and have an interface but no RDMA device.
+        kind = "infiniband" if nic.fast and ids != _NICS["slingshot"] else "net"
         device = f"{folder}/{kind}/{nic.name}"
-        if rdma:
-            tree.write(device, {"ports/1/state": "4: ACTIVE"})
+        if kind == "infiniband":
+            tree.write(device, {"ports/1/state": "1: DOWN" if nic.down else "4: ACTIVE"})
         else:
             address = bytes.fromhex("00" + tree.serial(nic.pci)[:10]).hex(":")
-            tree.write(device, {"address": address, "addr_assign_type": 0})
+            state = "down" if nic.down else "up"
+            tree.write(device, {"address": address, "addr_assign_type": 0, "operstate": state})
             lines.append(f"{nic.name:>6}: 0 0 0 0")
+        if ids == _NICS["slingshot"]:
+            number = sum(other.fast for other in tree.record.nics[:i])
+            tree.write(folder, {f"cxi/cxi{number}/dev": ""})
         tree.link(f"{device}/device", folder)
         tree.link(f"sys/class/{kind}/{nic.name}", device)
     tree.write("proc/net", {"dev": "\n".join(lines)})
 
 
-def _is_rdma(nic: Nic) -> bool:
-    # Slingshot's ports are fast, and show only as network interfaces.
-    return nic.fast and not (nic.name or "").startswith(("hsi", "hsn", "cxi"))
+def _nic_ids(nic: Nic) -> _Ids:
+    if product := re.fullmatch("roce-([0-9a-f]{4}):([0-9a-f]{4})", nic.fabric):
+        return int(product[1], 16), int(product[2], 16), _ETHERNET
+    if nic.fabric in _NICS and bool(nic.fabric) == nic.fast:
+        return _NICS[nic.fabric]
+    # An older record names no fabric.
+    slingshot = (nic.name or "").startswith(("hsi", "hsn", "cxi"))
+    return _NICS["" if not nic.fast else "slingshot" if slingshot else "infiniband"]

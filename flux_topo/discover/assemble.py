@@ -98,6 +98,7 @@ def _gpus(devices: Iterable[Device], places: _Places) -> tuple[Gpu, ...]:
                     memory_bytes=BY_ID[device.vendor_id].memory_bytes(device, unit),
                     mode=unit.mode,
                     uuid=unit.uuid,
+                    buses=device.buses,
                 )
             )
     return tuple(gpus)
@@ -105,7 +106,11 @@ def _gpus(devices: Iterable[Device], places: _Places) -> tuple[Gpu, ...]:
 
 def _nic(device: Device, places: _Places) -> Nic:
     name = next(filter(None, device.rdma_names + device.interfaces), None)
-    return Nic(device.pci, name, *places.near(device.cpus), fast=products.is_fabric(device))
+    cores, numa = places.near(device.cpus)
+    fabric = products.fabric(device)
+    return Nic(
+        device.pci, name, cores, numa, bool(fabric), fabric, device.up is False, device.buses
+    )
 
 
 def gpu_devices(record: NodeRecord) -> list[Device]:

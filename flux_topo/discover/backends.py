@@ -12,6 +12,7 @@ from flux_topo.vendors import BY_ID
 from flux_topo.vendors.base import Listing, Vendor, real_uuid
 
 _NETWORK, _OPENFABRICS = 2, 3
+_ACTIVE = "4"  # The state of an RDMA port that carries data.
 # What follows a back end's name, as in cuda0, opencl0d1 and ze0.1.
 _NUMBER = r"[0-9]+(d[0-9]+)?(\.[0-9]+)?"
 
@@ -37,7 +38,10 @@ def describe(device: Device, pci_model: str, listed: Iterable[OsDevice]) -> Devi
             uuid = next((entry.uuid for entry in compute if entry.uuid), None)
             whole = Unit(None, "", memory, uuid)
             device = device._replace(units=vendor.parts(device, views) or (whole,))
+    infos = [info for entry in entries for info in entry.infos.items()]
+    states = [value for key, value in infos if re.fullmatch("Port[0-9]+State", key)]
     return device._replace(
+        up=_ACTIVE in states if states else None,
         models=tuple(filter(None, [*(entry.model for entry in compute), pci_model])),
         rdma_names=tuple(entry.name for entry in entries if entry.kind == _OPENFABRICS),
         interfaces=tuple(entry.name for entry in entries if entry.kind == _NETWORK),

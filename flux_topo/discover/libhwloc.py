@@ -22,12 +22,14 @@ MAX_CPUS = 1 << 16
 
 _SONAME = "libhwloc.so.15"
 # The numbers of hwloc.h that stay the same through 2.x.
-_MACHINE, _PACKAGE, _CORE, _L3, _NUMA_NODE, _PCI_DEVICE, _OS_DEVICE = 0, 1, 2, 6, 13, 15, 16
+_MACHINE, _PACKAGE, _CORE, _L3, _NUMA_NODE = 0, 1, 2, 6, 13
+_BRIDGE, _PCI_DEVICE, _OS_DEVICE = 14, 15, 16
 _KEEP_ALL = 0
 _MEANS_LATENCY = 4
 
 # The PCI struct's layout depends on how libhwloc was configured. Its printed form does not.
 _PCI_ATTRIBUTES = re.compile(r"busid=(\S+) id=(\w{4}):(\w{4}) class=(\w{4})")
+_BUS_BELOW = re.compile(r"buses=(\w+):\[(\w\w)-")
 _BOILERPLATE = re.compile("unknown object attribute|libxml2|minimalistic|discovery failed")
 _CPUS = "sys/devices/system/cpu"
 _NO_VENDOR_LIBRARIES = "-gl,-opencl,-cuda,-nvml,-rsmi,-levelzero"
@@ -95,12 +97,14 @@ def _load(xml: bytes | None, settings: dict[str, str]) -> Topology:
 
 
 def _device(
-    address: str, facts: tuple[int, int, int, int], model: str, listed: list[Any]
+    address: str, facts: tuple[int, int, int, int], buses: list[str], model: str, listed: list[Any]
 ) -> Device:
     try:
         device = Device(PciAddress.parse(address), *facts)
     except InputError:
         raise isolate.Failed(f"lists the impossible PCI address {address}") from None
+    # A capture may leave out bridges, so the device's own bus may be missing.
+    device = device._replace(buses=tuple(dict.fromkeys([*buses, str(device.pci)[:-5]])))
     return backends.describe(device, model, [backends.OsDevice(*entry) for entry in listed])
 
 
@@ -169,17 +173,25 @@ class _Walk:
         return self._masks[near]
 
     def _devices(self) -> Iterator[tuple[Any, ...]]:
-        printed = ffi.new("char[256]")
         for device in self._objects(_PCI_DEVICE):
-            self._library.hwloc_obj_attr_snprintf(printed, len(printed), device, b" ", 1)
-            match = _PCI_ATTRIBUTES.search(_text(printed))
+            match = _PCI_ATTRIBUTES.search(self._attributes(device))
             if not match:
-                raise isolate.Failed(f"lists a PCI device as {_text(printed)!r}")
+                raise isolate.Failed(f"lists a PCI device as {self._attributes(device)!r}")
             vendor_id, device_id, pci_class = (int(digits, 16) for digits in match.groups()[1:])
             if pci_class >> 8 in BASE_CLASSES:
                 facts = pci_class, vendor_id, device_id, self._cpus(device)
                 model = _infos(device).get("PCIDevice", "")
-                yield match[1], facts, model, list(_os_devices(device))
+                yield match[1], facts, self._buses(device.parent), model, list(_os_devices(device))
+
+    def _attributes(self, owner: Any) -> str:
+        printed = ffi.new("char[256]")
+        self._library.hwloc_obj_attr_snprintf(printed, len(printed), owner, b" ", 1)
+        return _text(printed)
+
+    def _buses(self, bridge: Any) -> list[str]:
+        """Return the buses from the root bus down to the one below `bridge`."""
+        below = bridge.type == _BRIDGE and _BUS_BELOW.search(self._attributes(bridge))
+        return [*self._buses(bridge.parent), f"{below[1]}:{below[2]}"] if below else []
 
     def _distances(self) -> dict[int, dict[int, int]]:
         count, found = ffi.new("unsigned *", 1), ffi.new("struct hwloc_distances_s **")

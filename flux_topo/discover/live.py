@@ -63,6 +63,8 @@ def _merged(kernel: Device, hwloc: Device) -> Device:
         units=units,
         rdma_names=kernel.rdma_names or hwloc.rdma_names,
         interfaces=kernel.interfaces or hwloc.interfaces,
+        up=hwloc.up if kernel.up is None else kernel.up,
+        buses=kernel.buses or hwloc.buses,
     )
 
 

@@ -13,7 +13,7 @@ BASE_CLASSES = (0x02, 0x03, 0x0C, 0x12)
 # Words that say nothing of a model, whoever makes it.
 _NOISE = r"Graphics|Generation|SXM\d*|PCIe|OAM|HBM\w*|\d+ ?GB"
 
-_INFINIBAND, _FABRIC, _SERIAL_INFINIBAND = 0x0207, 0x0208, 0x0C06
+_ETHERNET, _INFINIBAND, _OMNI_PATH, _SERIAL_INFINIBAND = 0x0200, 0x0207, 0x0208, 0x0C06
 _SLINGSHOT = ((0x17DB, 0x0501), (0x1590, 0x0371), (0x1590, 0x0372))
 _AMAZON = 0x1D0F
 
@@ -27,15 +27,21 @@ def is_nic(device: Device) -> bool:
     return device.pci_class >> 8 == 0x02 or device.pci_class == _SERIAL_INFINIBAND
 
 
-def is_fabric(device: Device) -> bool:
-    """Whether a NIC is a port of a fast network."""
-    return (
-        bool(device.rdma_names)
-        or device.pci_class in (_INFINIBAND, _FABRIC, _SERIAL_INFINIBAND)
-        or (device.vendor_id, device.device_id) in _SLINGSHOT
-        or (device.vendor_id == _AMAZON and device.device_id >> 4 == 0xEFA)
-        or any(re.fullmatch(r"(hsi|hsn|cxi)[0-9]+", name) for name in device.interfaces)
-    )
+def fabric(nic: Device) -> str:
+    """Return the fast network that a NIC is on, or "" if it is not a fast NIC."""
+    if (nic.vendor_id, nic.device_id) in _SLINGSHOT:
+        return "slingshot"
+    if nic.vendor_id == _AMAZON and nic.device_id >> 4 == 0xEFA:
+        return "efa"
+    if nic.pci_class == _OMNI_PATH:
+        return "omni-path"
+    if nic.rdma_names and nic.pci_class == _ETHERNET:
+        # Two models of Ethernet card on one node are, as a rule, on two networks.
+        return f"roce-{nic.vendor_id:04x}:{nic.device_id:04x}"
+    if nic.rdma_names or nic.pci_class in (_INFINIBAND, _SERIAL_INFINIBAND):
+        return "infiniband"
+    named = any(re.fullmatch(r"(hsi|hsn|cxi)[0-9]+", name) for name in nic.interfaces)
+    return "slingshot" if named else ""
 
 
 def model(device: Device) -> str:

@@ -15,6 +15,7 @@ from flux_topo.system import kernel
 from flux_topo.system.kernel import PCI_DEVICES as PCI_DEVICES
 from flux_topo.system.kernel import device_folder as device_folder
 from flux_topo.system.kernel import read as read
+from flux_topo.system.pci import BUS
 
 # These hold a device for a virtual machine, so no job can open it.
 _PASSTHROUGH = re.compile(r".*vfio[-_]pci|pci-stub")
@@ -37,12 +38,12 @@ def devices(root: str, numa_cpus: dict[int, int]) -> list[Device]:
             PciAddress.parse(name), pci_class, _hex(folder, "vendor"), _hex(folder, "device"), 0
         )
         if products.is_nic(device):
-            device = device._replace(
-                rdma_names=tuple(entries(folder, "infiniband")), interfaces=_interfaces(folder)
-            )
+            rdma_names, interfaces = tuple(entries(folder, "infiniband")), _interfaces(folder)
+            up = _is_up(folder, rdma_names, interfaces)
+            device = device._replace(rdma_names=rdma_names, interfaces=interfaces, up=up)
         elif not products.is_gpu(device) or _is_for_guests(folder):
             continue
-        found.append(device._replace(cpus=_local_cpus(folder, numa_cpus)))
+        found.append(device._replace(cpus=_local_cpus(folder, numa_cpus), buses=_buses(folder)))
     return found
 
 
@@ -60,6 +61,21 @@ def _is_for_guests(folder: str) -> bool:
 def _interfaces(folder: str) -> tuple[str, ...]:
     below = [name for name in entries(folder) if name.startswith("virtio")]
     return tuple(name for part in ["", *below] for name in entries(folder, part, "net"))
+
+
+def _is_up(folder: str, rdma_names: tuple[str, ...], interfaces: tuple[str, ...]) -> bool | None:
+    """Whether a NIC has a port that is up. etc/shell/topo/bind/nics.lua has the same rule."""
+    ports = [f"{folder}/infiniband/{name}/ports" for name in rdma_names]
+    if states := [s for top in ports for n in entries(top) if (s := read(top, n, "state"))]:
+        return any(state.startswith("4") for state in states)
+    states = [s for name in interfaces if (s := read(folder, "net", name, "operstate"))]
+    return any(state in ("up", "unknown") for state in states) if states else None
+
+
+def _buses(folder: str) -> tuple[str, ...]:
+    """Return the buses down to a device. Its folder lies in those of the bridges above it."""
+    below_devices = os.path.realpath(folder).rpartition("/sys/devices/")
+    return tuple(re.findall(rf"/({BUS}):\w\w\.\d", below_devices[2])) if below_devices[1] else ()
 
 
 def _local_cpus(folder: str, numa_cpus: dict[int, int]) -> int:

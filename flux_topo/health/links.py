@@ -1,15 +1,16 @@
-"""PCIe links, from the root port down to each GPU and fabric NIC."""
+"""PCIe links, from the root port down to each GPU and fast NIC, and the ports of those NICs."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from flux_topo.discover import products, sysfs
 from flux_topo.discover.topology import Device
-from flux_topo.health.check import FAIL, OK, Check, Unknown
+from flux_topo.health.check import FAIL, OK, WARN, Check, Unknown
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 #: What a device that has left the bus reads as: all bits set.
@@ -18,32 +19,60 @@ _GONE = 63
 _NOT_PCIE = 255
 
 
-class _Reading(NamedTuple):
-    percent: float
-    least: float
-    words: str
+class _Link(NamedTuple):
+    #: The product of the GPU or NIC, and how many links above it this one is.
+    role: tuple[int, int, int]
+    #: The folder of its lower end, and that of the port above if it is visible.
+    ends: list[str]
+    #: The present width or speed, and the best that both ends can do.
+    now: float
+    best: float
+    unit: str
 
 
 def pcie_links(root: str, min_width: float, min_speed: float) -> Check:
+    devices = [d for d in _devices(root) if products.is_gpu(d) or products.fabric(d)]
+    found = {device.pci: list(_read_links(root, device)) for device in devices}
+    links = [link for its in found.values() for link in its]
+    faults = set()
+    for link in links:
+        name, now = f"link to {os.path.basename(link.ends[0])}", link.now
+        if link.unit == "width":
+            best, least = _designed_width(root, link, links), min_width
+            words = f"{name} is x{now:g} of x{best:g}"
+        else:
+            best, least, words = link.best, min_speed, f"{name} is {now:g} of {link.best:g} GT/s"
+        if (percent := 100 * now / best) < least:
+            faults.add((round(percent, 2), least, f"{words} (least {least:g}%)"))
+    if faults:
+        return Check(FAIL, ", ".join(words for *_, words in sorted(faults)), *min(faults)[:2])
+    if silent := [str(pci) for pci, its in found.items() if not its]:
+        raise Unknown(f"no link state for {', '.join(silent)}")
+    if not found:
+        return Check(OK, "no GPU or fast NIC")
+    return Check(OK, f"no degraded link to a GPU or fast NIC ({len(found)} checked)")
+
+
+def nic_ports(root: str, least: int) -> Check:
+    """Report the fast NICs that have no port up. That fails only if fewer than `least` have one,
+    because many nodes have ports without a cable."""
+    nics = [device for device in _devices(root) if products.fabric(device)]
+    down = [(*nic.rdma_names, *nic.interfaces, str(nic.pci))[0] for nic in nics if not nic.up]
+    up = len(nics) - len(down)
+    detail = f"{up} of {len(nics)} fast NICs are up" if nics else "no fast NIC"
+    detail += f"; down: {', '.join(down)}" if down else ""
+    if up < least:
+        return Check(FAIL, f"{detail} (least {least})", up, least)
+    return Check(WARN if down else OK, detail, up, least)
+
+
+def _devices(root: str) -> list[Device]:
     if not os.path.isdir(os.path.join(root, sysfs.PCI_DEVICES)):
         raise Unknown(f"cannot read /{sysfs.PCI_DEVICES}")
-    readings = {
-        device.pci: list(_readings(root, device, min_width, min_speed))
-        for device in sysfs.devices(root, {})
-        if products.is_gpu(device) or products.is_fabric(device)
-    }
-    faults = sorted({r for found in readings.values() for r in found if r.percent < r.least})
-    if faults:
-        detail = ", ".join(f"{fault.words} (least {fault.least:g}%)" for fault in faults)
-        return Check(FAIL, detail, round(faults[0].percent, 2), faults[0].least)
-    if silent := [str(pci) for pci, found in readings.items() if not found]:
-        raise Unknown(f"no link state for {', '.join(silent)}")
-    if not readings:
-        return Check(OK, "no GPU or fabric NIC")
-    return Check(OK, f"no degraded link to a GPU or fabric NIC ({len(readings)} checked)")
+    return sysfs.devices(root, {})
 
 
-def _readings(root: str, device: Device, min_width: float, min_speed: float) -> Iterator[_Reading]:
+def _read_links(root: str, device: Device) -> Iterator[_Link]:
     endpoint = os.path.realpath(sysfs.device_folder(root, device.pci))
     # Reading the link of a suspended device would wake it, and find the link still training.
     if sysfs.read(endpoint, "power/runtime_status") == "suspended":
@@ -51,19 +80,36 @@ def _readings(root: str, device: Device, min_width: float, min_speed: float) -> 
     # Some AMD GPUs drop lanes at idle, and list the widths at which they do.
     idle = set(map(float, re.findall(r", x([0-9]+)", sysfs.read(endpoint, "pp_dpm_pcie") or "")))
     idle = {width for width in idle if width < max(idle)}
-    for ends in _links(endpoint):
-        name = f"link to {os.path.basename(ends[0])}"
+    for height, ends in enumerate(_links(endpoint)):
+        role = device.vendor_id, device.device_id, height
         width, best = _state(ends, "width")
         if best and width is not None:
-            width = 0 if width == _GONE else width
-            percent = 100 if width in idle else 100 * width / best
-            yield _Reading(percent, min_width, f"{name} is x{width:g} of x{best:g}")
+            width = 0 if width == _GONE else best if width in idle else width
+            yield _Link(role, ends, width, best, "width")
         if not products.is_gpu(device):  # An idle GPU slows its link; a NIC does not.
             speed, best = _state(ends, "speed")
             if best and speed is not None:
-                yield _Reading(
-                    100 * speed / best, min_speed, f"{name} is {speed:g} of {best:g} GT/s"
-                )
+                yield _Link(role, ends, speed, best, "speed")
+
+
+def _designed_width(root: str, link: _Link, links: list[_Link]) -> float:
+    """Return the width that a link is meant to have. Ports may report more lanes than are wired.
+
+    The widest of the links in the same role counts, if two of them have that width. In a virtual
+    machine one is enough, because its ports are made up.
+    """
+    if link.now >= link.best:
+        return link.best
+    # The functions of one card share a link.
+    peers = {x.ends[0][:-2]: x.now for x in links if (x.role, x.unit) == (link.role, link.unit)}
+    widest, count = max(Counter(peers.values()).items())
+    if widest and (count > 1 or len(link.ends) == 1 or _is_virtual(root)):
+        return min(widest, link.best)
+    return link.best
+
+
+def _is_virtual(root: str) -> bool:
+    return bool(re.search(r"(?m)^flags.*\bhypervisor\b", sysfs.read(root, "proc/cpuinfo") or ""))
 
 
 def _links(folder: str) -> Iterator[list[str]]:

@@ -69,6 +69,7 @@ def run_checks(settings: HealthSettings, root: str, inventory: Inventory) -> Rep
         "io-pressure": partial(pressure, "io", settings.max_io_pressure),
         "memory": partial(unless_jobs, workload.free_memory, settings.min_free_memory),
         "pcie": partial(links.pcie_links, root, settings.min_link_width, settings.min_link_speed),
+        "nics": partial(links.nic_ports, root, settings.min_nics_up),
     }
     # First, because to reach Flux takes longest.
     gpus = Probe(partial(_gpus, root, inventory, settings.timeout), 2 * settings.timeout)

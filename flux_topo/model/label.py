@@ -26,6 +26,7 @@ GRAPH_VERSION = 2
 
 _HEAD = re.compile(r"topo([0-9]{1,9})/")
 _DITTO = "*"
+_DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
 class Label(NamedTuple):
@@ -51,6 +52,11 @@ class Label(NamedTuple):
                 for nic in node.nics
             ),
         }
+        # Older releases ignore these sections, and older labels lack them.
+        if any(nic.fabric for nic in node.nics):
+            sections["fab"] = _table([_escape(name), _ids(n)] for name, n in node.fabrics.items())
+        if any(gpu.nearness for gpu in node.gpus):
+            sections["near"] = _table(["".join(_DIGITS[n] for n in g.nearness)] for g in node.gpus)
         return f"topo{VERSION}/" + "/".join(f"{key}:{value}" for key, value in sections.items())
 
 
@@ -117,7 +123,7 @@ def _gpu_row(gpu: ClassGpu) -> list[str]:
     ]
 
 
-def _read_gpu(row: list[str]) -> ClassGpu:
+def _read_gpu(row: list[str], nearness: str) -> ClassGpu:
     ids, pci, partition, product, mode, domain, numa, near, pool, flags = row
     vendor, device = product.split(":")
     return ClassGpu(
@@ -132,7 +138,13 @@ def _read_gpu(row: list[str]) -> ClassGpu:
         pool=_unescape(pool),
         shared="s" in flags,
         kept="k" in flags,
+        nearness=tuple(map(_DIGITS.index, nearness)),
     )
+
+
+def _read_nic(row: list[str], fabric: str) -> ClassNic:
+    name, pci, domain, flags = row
+    return ClassNic(_unescape(name), PciAddress.parse(pci), int(domain), "f" in flags, fabric)
 
 
 def _read_cpus(table: str) -> tuple[Ids, ...]:
@@ -160,6 +172,9 @@ def _parse(text: str) -> Label:
         )
     try:
         sections = dict(part.split(":", 1) for part in text.split("/")[1:])
+        gpus, near = _rows(sections["gpu"]), _rows(sections.get("near", ""))
+        fabrics = _rows(sections.get("fab", ""))
+        fabric_of = {i: _unescape(name) for name, nics in fabrics for i in idset.parse(nics, "+")}
         node = NodeClass(
             level=sections["by"],
             cpus=_read_cpus(sections["cpus"]),
@@ -167,10 +182,10 @@ def _parse(text: str) -> Label:
                 Domain(idset.parse(cores, "+"), idset.parse(numa, "+"), int(package))
                 for cores, numa, package in _rows(sections["dom"])
             ),
-            gpus=tuple(_read_gpu(row) for row in _rows(sections["gpu"])),
+            gpus=tuple(_read_gpu(row, near[i][0] if near else "") for i, row in enumerate(gpus)),
             nics=tuple(
-                ClassNic(_unescape(name), PciAddress.parse(pci), int(domain), "f" in flags)
-                for name, pci, domain, flags in _rows(sections["nic"])
+                _read_nic(row, fabric_of[i] if fabrics else "")
+                for i, row in enumerate(_rows(sections["nic"]))
             ),
         )
         if head and sections["lanes"] in LANE_SETS and _is_consistent(node):
@@ -187,6 +202,7 @@ def _is_consistent(node: NodeClass) -> bool:
         node.level in LEVELS
         and all(0 <= home < len(node.domains) for home in homes)
         and all(gpu.vendor_id in VENDORS for gpu in node.gpus)
+        and {len(gpu.nearness) for gpu in node.gpus} in (set(), {0}, {len(node.nics)})
         and all(core < len(node.cpus) for core in node.domain_of_core)
         and len(node.domain_of_core) == sum(len(domain.cores) for domain in node.domains)
         and len(node.gpu_by_id) == sum(len(gpu.ids) for gpu in node.gpus)

@@ -14,6 +14,8 @@ from flux_topo.vendors import BY_ID
 LogicalId = NewType("LogicalId", int)
 
 VENDORS = {vendor.id: vendor.name for vendor in BY_ID.values()}
+#: The kinds of fast network, with those first that are least likely to serve only for management.
+FABRICS = ("slingshot", "efa", "infiniband", "omni-path", "roce")
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Gpu:
     mode: str = ""
     #: Only where it is real. Partitions of one device may share it.
     uuid: str | None = None
+    #: The PCI buses from the root bus down to its own, such as "0000:c0". Empty when unknown.
+    buses: tuple[str, ...] = ()
 
     @property
     def vendor(self) -> str:
@@ -68,8 +72,13 @@ class Nic:
     name: str | None
     cores: Ids
     numa: Ids
-    #: A fabric port (RDMA, Slingshot, Omni-Path), as opposed to a management port.
+    #: An RDMA, Slingshot or Omni-Path device, as opposed to a management port.
     fast: bool = False
+    #: Of a fast NIC: one of FABRICS, and for RoCE its product too, as in "roce-14e4:1760".
+    fabric: str = ""
+    #: All of its ports were down when it was discovered.
+    down: bool = False
+    buses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

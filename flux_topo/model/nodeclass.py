@@ -6,12 +6,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 from flux_topo.errors import InputError
 from flux_topo.model.idset import Ids
-from flux_topo.model.node import VENDORS, Gpu, GpuIdentity, NodeRecord, PciAddress
+from flux_topo.model.node import FABRICS, VENDORS, Gpu, GpuIdentity, Nic, NodeRecord, PciAddress
 
 LEVELS = ("numa", "socket", "l3")
+#: The least nearness of a GPU and a NIC below one root port. bind/nics.lua has it too.
+SAME_SWITCH = 6
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class ClassGpu:
     shared: bool = False
     #: Its domain is kept for large jobs.
     kept: bool = False
+    #: Its `nic_nearness` to each NIC of the class. Empty in an older label.
+    nearness: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class ClassNic:
     pci: PciAddress
     domain: int
     fast: bool
+    #: Empty if it is not fast, or if its record is older.
+    fabric: str = ""
 
 
 @dataclass(frozen=True)
@@ -90,6 +97,22 @@ class NodeClass:
         alone = [one for one in reaches if all(one.isdisjoint(other) for other in reaches - {one})]
         return {domain: min(reach) for reach in alone for domain in reach}
 
+    @cached_property
+    def fabrics(self) -> Mapping[str, Ids]:
+        """The indices of each fabric's NICs. A job takes the first, unless it names another."""
+        members = {
+            fabric: tuple(i for i, nic in enumerate(self.nics) if nic.fabric == fabric)
+            for fabric in sorted({nic.fabric for nic in self.nics})
+        }
+
+        def rank(fabric: str) -> tuple[int, ...]:
+            nics, known = members[fabric], [gpu.nearness for gpu in self.gpus if gpu.nearness]
+            served = sum(max(nearness[i] for i in nics) >= SAME_SWITCH for nearness in known)
+            kind = next((i for i, k in enumerate(FABRICS) if fabric.startswith(k)), len(FABRICS))
+            return -served, kind, -len(nics)
+
+        return {fabric: members[fabric] for fabric in sorted(members, key=rank)}
+
     def cut(self, cores: Ids, gpus: Mapping[int, int]) -> NodeClass:
         """The class of a child instance that holds `cores`, which it renumbers from 0.
 
@@ -126,6 +149,9 @@ def classify(
         raise InputError("the topology has no cores, so no job could run on it")
     domains = _domains(record, level)
     choices = [_local_domains(domains, gpu.cores, gpu.numa) for gpu in record.gpus]
+    named = [nic for nic in record.nics if nic.name]
+    # Management ports matter only on a node without a fast NIC.
+    nics = [nic for nic in named if nic.fast] or named
     gpus = []
     for i, (gpu, local) in enumerate(zip(record.gpus, choices)):
         # GPUs that are local to several domains, or to none, are dealt out to them in runs.
@@ -144,16 +170,23 @@ def classify(
                 near=tuple(c for c in domains[home].cores if c in gpu.cores) or domains[home].cores,
                 pool=pool,
                 shared=count > 1,
+                nearness=tuple(nic_nearness(record, gpu, nic) for nic in nics),
             )
         )
-    named = [nic for nic in record.nics if nic.name]
-    # Management ports matter only on a node without a fabric.
-    nics = [
-        ClassNic(str(nic.name), nic.pci, _local_domains(domains, nic.cores, nic.numa)[0], nic.fast)
-        for nic in [nic for nic in named if nic.fast] or named
-    ]
+    class_nics = tuple(
+        ClassNic(str(n.name), n.pci, _local_domains(domains, n.cores, n.numa)[0], n.fast, n.fabric)
+        for n in nics
+    )
     cpus = tuple(core.cpus for core in record.cores)
-    return NodeClass(level, cpus, domains, tuple(gpus), tuple(nics))
+    return NodeClass(level, cpus, domains, tuple(gpus), class_nics)
+
+
+def nic_nearness(record: NodeRecord, gpu: Gpu, nic: Nic) -> int:
+    """Return 3 for each PCI bus above both, plus 2 in one NUMA node or else 1 in one package."""
+    depth = len([*takewhile(lambda pair: pair[0] == pair[1], zip(gpu.buses, nic.buses))])
+    ours, theirs = ({record.cores[core].package for core in d.cores} for d in (gpu, nic))
+    locality = 2 if set(gpu.numa) & set(nic.numa) else 1 if ours & theirs else 0
+    return 3 * min(depth, 11) + locality  # The label has one digit in base 36 for it.
 
 
 def pool_name(gpu: Gpu) -> str:

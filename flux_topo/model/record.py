@@ -20,6 +20,7 @@ from flux_topo.model.node import (
     NumaNode,
     PciAddress,
 )
+from flux_topo.system.pci import BUS
 from flux_topo.vendors import BY_ID
 
 VERSION = 1
@@ -67,6 +68,7 @@ def record_to_json(record: NodeRecord) -> dict[str, Any]:
                 "uuid": gpu.uuid,
                 "cores": idset.encode(gpu.cores),
                 "numa": list(gpu.numa),
+                **_if_known(buses=list(gpu.buses)),
             }
             for gpu in record.gpus
         ],
@@ -77,10 +79,16 @@ def record_to_json(record: NodeRecord) -> dict[str, Any]:
                 "fast": nic.fast,
                 "cores": idset.encode(nic.cores),
                 "numa": list(nic.numa),
+                **_if_known(fabric=nic.fabric, down=nic.down, buses=list(nic.buses)),
             }
             for nic in record.nics
         ],
     }
+
+
+def _if_known(**values: object) -> dict[str, object]:
+    """Return the `values` that are not empty, so that an older record is written as it was read."""
+    return {key: value for key, value in values.items() if value}
 
 
 def record_from_json(document: Any, name: str) -> NodeRecord:
@@ -136,6 +144,9 @@ def parse_record(document: Any) -> NodeRecord:
                 cores=f.ids("cores"),
                 numa=tuple(sorted(set(f.numbers("numa")))),
                 fast=f.get("fast", bool),
+                fabric=f.optional("fabric", str) or "",
+                down=f.optional("down", bool) or False,
+                buses=f.buses(),
             )
             for f in top.each("nics")
         ),
@@ -213,6 +224,7 @@ def _gpu(fields: _Fields) -> Gpu:
         memory_bytes=fields.optional("memory_bytes", int),
         mode=fields.matching("mode", modes, "a partition mode"),
         uuid=fields.optional("uuid", str),
+        buses=fields.buses(),
     )
 
 
@@ -256,6 +268,13 @@ class _Fields:
             return PciAddress.parse(text)
         except InputError as error:
             raise InputError(f"{self._where}pci: {error}") from None
+
+    def buses(self) -> tuple[str, ...]:
+        buses = [self._checked("buses", bus, str) for bus in self.optional("buses", list) or ()]
+        for bus in buses:
+            if not re.fullmatch(BUS, bus):
+                raise InputError(f"{self._where}buses: {bus[:40]!r} is not a bus such as 0000:c0")
+        return tuple(buses)
 
     def _checked(self, key: str, value: Any, kind: type) -> Any:
         if (

@@ -15,7 +15,7 @@ _OPTIONS = {"policy": str, "gpu": str, "together": bool, "nic": bool, "share": b
 #: What the rewrite adds there.
 RESULTS = ("placement", "note", "requested")
 #: What the job shell reads under `-o topo`.
-_SHELL_OPTIONS = ("verify", "nic", "report", "masks", "gpu-names")
+_SHELL_OPTIONS = ("verify", "nic", "fabric", "report", "masks", "gpu-names")
 
 
 def options_in(system: Mapping[str, Any]) -> dict[str, Any]:

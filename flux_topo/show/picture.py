@@ -136,7 +136,11 @@ def _picture(
         title += [f"NUMA {idset.encode(domain.numa)}" if domain.numa else "No NUMA node"]
         title += filter(None, (memory.get(index) for index in domain.numa))
         nics = tuple(
-            Item(f"NIC {printable(nic.name)}", str(nic.pci), "fast" if nic.fast else "")
+            Item(
+                f"NIC {printable(nic.name)}",
+                str(nic.pci),
+                printable(nic.fabric or "fast" * nic.fast),
+            )
             for nic in node.nics
             if nic.domain == i
         )

@@ -55,7 +55,8 @@ def _gpu_rows(record: NodeRecord) -> Iterator[list[str]]:
 def _nic_rows(record: NodeRecord) -> Iterator[list[str]]:
     for nic in record.nics:
         place = [idset.encode(nic.numa), idset.encode(nic.cores)]
-        yield [nic.name or "", str(nic.pci), "yes" if nic.fast else "no", *place]
+        kind = (nic.fabric or ("yes" if nic.fast else "no")) + " (down)" * nic.down
+        yield [nic.name or "", str(nic.pci), kind, *place]
 
 
 def _table(heading: str, rows: Iterable[Sequence[str]]) -> str:

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from flux_topo.errors import InputError
 
+#: How a bus is written: its domain and its number.
+BUS = "[0-9a-f]{4,8}:[0-9a-f]{2}"
+
 _PCI = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([01][0-9a-f])\.([0-7])")
 
 
@@ -65,6 +68,10 @@ class Device(NamedTuple):
     units: tuple[Unit, ...] = ()
     rdma_names: tuple[str, ...] = ()
     interfaces: tuple[str, ...] = ()
+    #: Whether a NIC has a port that is up. None if no source says.
+    up: bool | None = None
+    #: The buses from the root bus down to its own, such as "0000:c0".
+    buses: tuple[str, ...] = ()
     #: Its vendor's driver is loaded, and does not have it.
     orphan: bool = False
     #: Why it cannot be fully checked, if so.

@@ -5,7 +5,7 @@ import xml.etree.ElementTree as ElementTree
 
 import pytest
 from support import captures
-from support.captures import EXPECTED, capture, ids
+from support.captures import EVERY, capture, ids
 from support.machines import FIXTURES, SAMPLE
 
 from flux_topo.discover import discover_xml_text, read_node
@@ -13,9 +13,9 @@ from flux_topo.model.nodeclass import pool_name
 from flux_topo.model.record import record_from_json, record_to_json
 
 
-@pytest.mark.parametrize("name", captures.names())
+@pytest.mark.parametrize("name", captures.names(among=EVERY))
 def test_agrees_with_the_known_facts(name):
-    facts, node = EXPECTED[name], read_node(capture(name))
+    facts, node = EVERY[name], read_node(capture(name))
     assert len(node.cores) == facts["cores"]
     assert [(n.os_index, n.memory_only, list(n.cores)) for n in node.numa] == [
         (n["os_index"], "memory_only" in n, [] if "memory_only" in n else ids(n["cores"]))
@@ -48,6 +48,8 @@ def test_agrees_with_the_known_facts(name):
         ("dgx2-v100-v3", 16, "nvidia-v100-32gb", ""),
         ("aurora-pvc-composite", 8, "intel-max-1550-64gb", "tile"),
         ("aurora-pvc-flat", 8, "intel-max-1550-64gb", "tile"),
+        ("cloud/aws-p3dn-v100", 8, "nvidia-v100-32gb", ""),
+        ("cloud/aws-p6-b200-nocores", 8, "nvidia-b200-180gb", ""),
         ("chimera-mixed", 2, "nvidia-gtx-1070-8gb amd-vega-fe-16gb", ""),
     ],
 )
@@ -80,7 +82,7 @@ def assert_order_is_nothing(path):
     assert {core.cpus for core in shuffled.cores} == {core.cpus for core in original.cores}
 
 
-@pytest.mark.parametrize("name", captures.names())
+@pytest.mark.parametrize("name", captures.names(among=EVERY))
 def test_sibling_order_changes_no_id_of_a_capture(name):
     assert_order_is_nothing(capture(name))
 

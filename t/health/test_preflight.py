@@ -79,7 +79,8 @@ FAULTS = {
 
 def test_a_healthy_node_gets_one_line_for_each_check(vm):
     lines = [line.split()[:2] for line in preflight(vm, status=0).stdout.splitlines()]
-    assert lines == [*([name, "ok"] for name in FAULTS), ["pcie", "unknown"], ["gpus", "unknown"]]
+    unknown = [[name, "unknown"] for name in ("pcie", "nics", "gpus")]
+    assert lines == [*([name, "ok"] for name in FAULTS), *unknown]
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -14,12 +14,13 @@ EXPECTED = {
     name.removesuffix(".xml"): facts
     for name, facts in (json.loads(_EXPECTED.read_text()) if _EXPECTED.exists() else {}).items()
 }
-#: Those in cloud/, which break what tests of every capture assume.
+#: Those in cloud/, where a GPU may have several NUMA nodes, and a node several fabrics.
 CLOUD = {
     f"cloud/{name.removesuffix('.xml')}": facts
     for path in SHARED.glob("topologies/cloud/expected.json")
     for name, facts in json.loads(path.read_text()).items()
 }
+EVERY = EXPECTED | CLOUD
 
 
 def shared(relative):
@@ -33,10 +34,10 @@ def capture(name):
     return shared(f"topologies/{name}.xml")
 
 
-def names(where=lambda facts: True):
+def names(where=lambda facts: True, among=EXPECTED):
     """Parameters for each capture whose facts pass `where`."""
     absent = pytest.param("absent", marks=pytest.mark.skip(reason=_ABSENT))
-    return [name for name, facts in EXPECTED.items() if where(facts)] or [absent]
+    return [name for name, facts in among.items() if where(facts)] or [absent]
 
 
 def ids(text):

@@ -60,7 +60,7 @@ def test_what_we_write_is_valid(path):
     assert validate_text(json.dumps(record_to_json(read_node(path))), "n") == ("node record", ())
 
 
-@pytest.mark.parametrize("name", captures.names(lambda facts: facts["cores"]))
+@pytest.mark.parametrize("name", captures.names(lambda facts: facts["cores"], captures.EVERY))
 def test_what_we_write_of_a_capture_is_valid(name):
     assert problems(encoded(captures.capture(name))) == ()
     assert problems(record_to_json(read_node(captures.capture(name)))) == ()

@@ -48,7 +48,7 @@ def test_lua_says_the_same(damaged, lua):
     assert lua_verdict(node_class, root, lua) == check_node(node_class, root)
 
 
-@pytest.mark.parametrize("name", captures.names(lambda facts: facts["cores"] and facts["gpus"]))
+@pytest.mark.parametrize("name", captures.names(lambda f: f["cores"] and f["gpus"], captures.EVERY))
 def test_each_capture_passes_on_its_own_tree(name, tmp_path):
     captured = read_node(captures.capture(name))
     write_device_tree(captured, tmp_path)

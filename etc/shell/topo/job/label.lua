@@ -31,7 +31,7 @@ local function address(text)
     return assert(text:match("^%x%x%x%x+:%x%x:[01]%x%.[0-7]$"))
 end
 
-local function read(text)
+local function read(text, fabric)
     local sections, sets = {}, {}
     for key, value in text:gmatch("/([^/:]*):([^/]*)") do
         sections[key] = value
@@ -79,20 +79,34 @@ local function read(text)
         end
     end
     for i, row in ipairs(rows(sections.nic, 4)) do
-        class.nics[i] = {name = unescape(row[1]), pci = address(row[2]), domain = domain(row[3])}
+        class.nics[i] = {place = i, name = unescape(row[1]), pci = address(row[2]), domain = domain(row[3])}
+    end
+    for i, row in ipairs(rows(sections.near or "", 1)) do
+        class.gpus[i].nearness = assert(#row[1] == #class.nics and row[1])
+    end
+    class.fabric = sections.fab and {} or class.nics
+    for _, row in ipairs(rows(sections.fab or "", 2)) do
+        if not class.fabric[1] and unescape(row[1]):sub(1, #fabric) == fabric then
+            for i, nic in ipairs(ids(row[2])) do
+                class.fabric[i] = assert(class.nics[nic + 1])
+            end
+        end
     end
     return class
 end
 
 local label = {}
 
--- The class, or nil and the reason.
+-- The class, or nil and the reason. Its `fabric` lists the NICs that the job may use: those of the
+-- first fabric, or of the first whose name starts with the value of `-o topo.fabric`.
 function label.parse(text)
     local version = text:match("^topo(%d+)/")
     if version and tonumber(version) > VERSION then
         return nil, ("the class label has version %s: upgrade flux-topo on this node"):format(version)
     end
-    local ok, class = pcall(read, text)
+    local options = shell and shell.options.topo
+    local fabric = type(options) == "table" and options.fabric or ""
+    local ok, class = pcall(read, text, tostring(fabric):lower())
     if version and ok then
         return class
     end
