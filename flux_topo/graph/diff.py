@@ -96,8 +96,9 @@ def _class_changes(old: NodeClass, new: NodeClass) -> Iterator[Change]:
     if any(old.domain_of_core.get(core) != new.domain_of_core.get(core) for core in shared):
         counts = f"{len(old.domains)} by {old.level}, now {len(new.domains)} by {new.level}"
         yield Change("cores", f"the cores are in other domains: {counts}")
-    if old.nics != new.nics:
-        names = sorted({nic.name for nic in set(old.nics) ^ set(new.nics)})
+    # An older label names no fabrics, and that is no change of the hardware.
+    was, now = ({(n.name, n.pci, n.domain, n.fast) for n in node.nics} for node in (old, new))
+    if names := sorted({name for name, *_ in was ^ now}):
         yield Change("nics", f"NICs are new, gone or moved: {', '.join(names)}")
 
 
