@@ -18,6 +18,7 @@ class TopoPlugin(CLIPlugin):
     --topo-policy=none              as without flux-topo
     --topo-together                 all of the job's slots on a node in one domain
     --topo-nic                      only domains with a fast NIC of their own
+    --topo-linked                   only GPUs with NVLink or XGMI between them, in each slot
     --topo-gpu=POOL[,POOL]          only GPUs of these pools; flux topo status lists them
     --topo-gpu=40gb                 only GPUs with at least this much memory
     --topo-share                    a share of a GPU, with no isolation from other jobs
@@ -36,12 +37,13 @@ class TopoPlugin(CLIPlugin):
         self.add_option("--gpu", metavar="POOL|MEMORY", help="GPU pools, or the least GPU memory")
         self.add_option("--together", action="store_true", help="one domain on each node")
         self.add_option("--nic", action="store_true", help="only domains with a fast NIC")
+        self.add_option("--linked", action="store_true", help="each slot's GPUs linked")
         self.add_option("--share", action="store_true", help="a share of a GPU; no isolation")
 
     def modify_jobspec(self, args, jobspec):
         # Under --cc and bulksubmit, Flux hands over a copy that has lost the options of plugins.
         args = getattr(args, "_orig_args", args)
-        for name in "policy", "gpu", "together", "nic", "share":
+        for name in "policy", "gpu", "together", "nic", "share", "linked":
             value = getattr(args, f"topo_{name}", None)
             if value in (None, False):
                 continue

@@ -8,6 +8,7 @@ from flux_topo.discover import products
 from flux_topo.discover.topology import Device, Memory, Topology, cpu_mask
 from flux_topo.errors import InputError
 from flux_topo.model.idset import Ids
+from flux_topo.model.links import ranked_links
 from flux_topo.model.node import Gpu, GpuIdentity, LogicalId, Nic, NodeRecord, NumaNode
 from flux_topo.model.record import record_problems
 from flux_topo.system.pci import PciAddress, Unit
@@ -18,13 +19,15 @@ def node_record(topology: Topology, name: str, node_id: str | None = None) -> No
     """The record of a topology that came from `name`."""
     places = _Places(topology)
     devices = sorted(topology.devices, key=lambda device: device.pci)
+    gpus = _gpus(filter(products.is_gpu, devices), places)
     record = NodeRecord(
         hostname=topology.hostname or None,
         cores=topology.cores,
         numa=places.numa,
-        gpus=_gpus(filter(products.is_gpu, devices), places),
+        gpus=gpus,
         nics=tuple(_nic(device, places) for device in devices if products.is_nic(device)),
         node_id=node_id,
+        links=ranked_links(gpus, topology.links),
     )
     for problem in record_problems(record):
         raise InputError(f"{name}: not a consistent topology: {problem}")

@@ -37,8 +37,8 @@ _TRUNCATED = {
 }
 
 
-def normalize(text: str, name: str) -> bytes:
-    """The objects and NUMA distances in `text`, as XML of version 1 or 2."""
+def cut_out(text: str, name: str) -> tuple[str, int]:
+    """Return the XML in `text` without what stands around it, and the number of lines above it."""
     start = _START.search(text)
     if not start:
         found = ": it looks like JSON" if text.lstrip().startswith(("{", "[")) else ""
@@ -46,10 +46,16 @@ def normalize(text: str, name: str) -> bytes:
     end = _END.search(text, start.start())
     if end and _START.search(text, end.end()):
         raise InputError(f"{name}: holds more than one topology; give each host its own file")
-    lines_above = text.count("\n", 0, start.start())
+    xml = text[start.start() : end.end() if end else None]
+    return xml, text.count("\n", 0, start.start())
+
+
+def normalize(text: str, name: str) -> bytes:
+    """The objects and NUMA distances in `text`, as XML of version 1 or 2."""
+    xml, lines_above = cut_out(text, name)
     rewriter = _Rewriter()
     try:
-        rewriter.parser.Parse(text[start.start() : end.end() if end else None], True)
+        rewriter.parser.Parse(xml, True)
     except expat.ExpatError as error:
         line = error.lineno + lines_above
         if error.code in _TRUNCATED:

@@ -37,12 +37,14 @@ _NO_VENDOR_LIBRARIES = "-gl,-opencl,-cuda,-nvml,-rsmi,-levelzero"
 
 def load_xml(text: str, name: str) -> Topology:
     """The topology in hwloc XML that came from `name`."""
-    from flux_topo.discover.hwloc_xml import normalize
+    from flux_topo.discover.hwloc_xml import cut_out, normalize
+    from flux_topo.discover.saved_links import in_xml
 
     try:
-        return _load(normalize(text, name), {"HWLOC_XML_VERBOSE": "1"})
+        topology = _load(normalize(text, name), {"HWLOC_XML_VERBOSE": "1"})
     except isolate.Failed as failure:
         raise InputError(f"{name}: not a consistent topology: {_reason(failure)}") from None
+    return topology._replace(links=in_xml(cut_out(text, name)[0], name))
 
 
 def load_system(root: str) -> Topology:
@@ -93,6 +95,7 @@ def _load(xml: bytes | None, settings: dict[str, str]) -> Topology:
         tuple(Core(*core) for core in cores),
         tuple(Memory(*memory) for memory in memories),
         tuple(_device(*device) for device in devices),
+        {},
     )
 
 

@@ -26,7 +26,9 @@ def discover(root: StrPath | None) -> NodeRecord:
         # A file's list of devices stands, unless it has none or a replaced root has its own bus.
         own_bus = top != "/" and os.path.isdir(os.path.join(top, sysfs.PCI_DEVICES))
         file_lists = bool(xml and topology.devices) and not own_bus
-        topology = topology._replace(devices=_devices(top, topology, file_lists))
+        devices = _devices(top, topology, file_lists)
+        links = vendors.read_links(top, filter(products.is_gpu, devices))
+        topology = topology._replace(devices=devices, links=links or topology.links)
     return assemble.node_record(topology._replace(hostname=host_name()), xml or top, node_id(top))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from flux_topo.model.node import Core
 from flux_topo.system.pci import Device as Device
+from flux_topo.system.pci import Speeds
 
 
 class Memory(NamedTuple):
@@ -25,6 +26,7 @@ class Topology(NamedTuple):
     cores: tuple[Core, ...]
     memories: tuple[Memory, ...]
     devices: tuple[Device, ...]
+    links: Speeds
 
 
 def cpu_mask(cpus: tuple[int, ...]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from flux_topo.graph.lanes import DOMAIN, Lane, Layout, Vertex, spare_cores
-from flux_topo.graph.places import domains_of
+from flux_topo.graph.places import domains_of, linked_gpus
 from flux_topo.model import idset
 from flux_topo.model.nodeclass import NodeClass
 from flux_topo.model.resources import Kind
@@ -25,7 +25,7 @@ def blueprint_of(kind: Kind, layout: Layout) -> Blueprint:
     vertices: dict[Vertex, Mapping[str, str]] = {NODE: {}}
     for core in _in_order_of_need(kind):
         vertices[Vertex("core", core)] = {}
-    for gpu in kind.gpus:
+    for gpu in _linked_side_by_side(kind):
         vertices[Vertex("gpu", gpu)] = _gpu_properties(node, gpu) if node else {}
     # The stock edges come first. Fluxion counts all that it reaches through an allocated vertex
     # as allocated, and visits each vertex once.
@@ -50,6 +50,12 @@ def _in_order_of_need(kind: Kind) -> list[int]:
         rank.update(dict.fromkeys(domain.cores, 0))
         rank.update(dict.fromkeys(spare_cores(kind, domain), 1 if domain.gpus else 2))
     return sorted(kind.cores, key=rank.__getitem__)
+
+
+def _linked_side_by_side(kind: Kind) -> list[int]:
+    """Fluxion takes GPUs from the end, so small jobs use up one set before they break the next."""
+    best, widest = ({i: ids[0] for ids in sets for i in ids} for sets in linked_gpus(kind))
+    return sorted(kind.gpus, key=lambda i: (widest.get(i, i), best.get(i, i)))
 
 
 def _gpu_properties(node: NodeClass, gpu_id: int) -> dict[str, str]:

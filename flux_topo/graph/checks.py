@@ -44,7 +44,7 @@ def find_fault(graph: nx.DiGraph[Vertex], kind: Kind) -> str | None:
         for place in places_of(kind)
     ]
     for vertex in graph:
-        below = nx.descendants(graph, vertex) if vertex.type in (DOMAIN, LANE) else set()
+        below = nx.descendants(graph, vertex) & leaves if vertex.type in (DOMAIN, LANE) else set()
         if below and not any(below <= place for place in places):
             return f"{vertex.type} {vertex.id} is not one domain"
     return None

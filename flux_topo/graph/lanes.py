@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
-from flux_topo.graph.places import NO_DOMAIN, Place, domains_of, places_of
+from flux_topo.graph.places import NO_DOMAIN, Place, domains_of, linked_gpus, places_of
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import GRAPH_VERSION, LANE_SETS, Label
 from flux_topo.model.nodeclass import ClassGpu, NodeClass
@@ -36,6 +36,11 @@ SOCKET, NODE_WIDE = "lane-socket", "lane-node"
 SPARE, CORES = "lane-spare", "lane-cores"
 #: Like LANE, but with some GPUs only. The rest of the name says which.
 SUBSET = "lane-only-"
+#: For the best linked sets, and for the widest. A LANE leads to those in its place. They hold no
+#: cores, because a set that turns out to have too few free GPUs would use those up for the match.
+LINKED = "lane-linked-best", "lane-linked"
+#: The same for sets that span places, with the cores and lanes of those places.
+LINKED_WIDE = "lane-linked-best-wide", "lane-linked-wide"
 
 #: Jobs without GPUs take this many cores for each GPU of a domain last.
 CORES_PER_GPU = 2
@@ -57,6 +62,10 @@ class Lane(NamedTuple):
     cores: Ids = ()
     gpus: Ids = ()
     lanes: tuple[Vertex, ...] = ()
+
+
+#: The lanes of one node, by type.
+_Lanes = Mapping[str, tuple[Lane, ...]]
 
 
 @dataclass(frozen=True)
@@ -112,10 +121,11 @@ def _layout(kinds: tuple[Kind, ...]) -> Layout:
         return Layout({})
     if any(label.lanes != "none" and label.graph < GRAPH_VERSION for label in labels):
         return Layout({DOMAIN: {kind: _domain_lanes(kind) for kind in kinds}}, outdated=True)
-    names = DOMAIN, LANE, *ALIASES, SOCKET, NODE_WIDE, CORES, SPARE
+    names = *LINKED, DOMAIN, LANE, *ALIASES, SOCKET, NODE_WIDE, *LINKED_WIDE, CORES, SPARE
     types: dict[str, dict[Kind, tuple[Lane, ...]]] = {name: {} for name in names}
     for kind in kinds:
-        for name, lanes in _lanes_of(kind, full=lane_set == "full").items():
+        own = _lanes_of(kind, full=lane_set == "full")
+        for name, lanes in {**own, **_linked_lanes(kind), **_wide_lanes(kind, own)}.items():
             if lanes:
                 types[name][kind] = lanes
     types.update(_subsets(kinds))
@@ -145,23 +155,12 @@ def _lanes_of(kind: Kind, *, full: bool) -> dict[str, tuple[Lane, ...]]:
         aliases = tuple(Lane(lanes=(Vertex(LANE, i),)) for i in range(len(lanes[LANE])))
         lanes.update(dict.fromkeys(ALIASES, aliases))
 
-    def around(chosen: list[Place]) -> Lane:
-        """A lane with edges to all that lies in the `chosen` places."""
-        cores = {core for place in chosen for core in place.cores}
-        gpus = {gpu for place in chosen for gpu in place.gpus}
-        inner = [
-            Vertex(name, i)
-            for name in (DOMAIN, LANE, *ALIASES)
-            for i, lane in enumerate(lanes[LANE if name in ALIASES else name])
-            if name in lanes and cores.issuperset(lane.cores) and gpus.issuperset(lane.gpus)
-        ]
-        return Lane(tuple(sorted(cores)), tuple(sorted(gpus)), tuple(inner))
-
     # A slot that needs more than one place leaves room for fewer of its like than there are places.
-    lanes[NODE_WIDE] = (Lane(lanes=around(places).lanes),) * min(len(places) - 1, len(kind.gpus))
+    copies = min(len(places) - 1, len(kind.gpus))
+    lanes[NODE_WIDE] = (Lane(lanes=_around(lanes, places).lanes),) * copies
     packages = sorted({place.package for place in places} - {NO_DOMAIN})
     if 1 < len(packages) < sum(place.domain != NO_DOMAIN for place in places):
-        sockets = [around([p for p in places if p.package == package]) for package in packages]
+        sockets = [_around(lanes, [p for p in places if p.package == n]) for n in packages]
         lanes[SOCKET] = tuple(lane for lane in sockets for _ in lane.gpus[: _copies(lane.cores)])
     return lanes
 
@@ -184,7 +183,58 @@ def _gpu_lanes(kind: Kind, places: list[Place]) -> tuple[Lane, ...]:
     """One for each GPU. Every GPU of a node gives out one share before any gives a second."""
     groups = [(s, p.cores, ids) for p in places for s, ids in _by_share(kind, p).items()]
     groups.sort(key=lambda group: group[0])
-    return tuple(Lane(cores, tuple(ids)) for _, cores, ids in groups for _ in ids)
+    linked = _linked_lanes(kind)
+    return tuple(
+        Lane(cores, tuple(ids), _lanes_within(linked, cores, ids))
+        for _, cores, ids in groups
+        for _ in ids
+    )
+
+
+def _linked_lanes(kind: Kind) -> dict[str, tuple[Lane, ...]]:
+    """Return a lane for every two GPUs of a set in one place. Equally linked GPUs need none."""
+    places, (best, widest) = places_of(kind), linked_gpus(kind)
+
+    def pieces(sets: list[Ids]) -> list[Ids]:
+        return [tuple(i for i in ids if i in place.gpus) for place in places for ids in sets]
+
+    outer = pieces(widest) if widest != [kind.gpus] else []
+    known = [*outer, *(place.gpus for place in places)]
+    inner = [ids for ids in pieces(best) if ids not in known]
+    return {
+        name: tuple(Lane(gpus=ids) for ids in sets for _ in ids[1::2])
+        for name, sets in zip(LINKED, (inner, outer))
+    }
+
+
+def _wide_lanes(kind: Kind, lanes: _Lanes) -> dict[str, tuple[Lane, ...]]:
+    """Return a lane for every two GPUs of a set, if any such set spans places."""
+    best, widest = linked_gpus(kind)
+    found = {}
+    for name, sets in zip(LINKED_WIDE, ([ids for ids in best if ids not in widest], widest)):
+        spans = {ids: [p for p in places_of(kind) if {*p.gpus} & {*ids}] for ids in sets}
+        if sets != [kind.gpus] and any(len(span) > 1 for span in spans.values()):
+            found[name] = tuple(_around(lanes, spans[ids], ids) for ids in sets for _ in ids[1::2])
+    return found
+
+
+def _around(lanes: _Lanes, places: list[Place], gpus: Ids = ()) -> Lane:
+    """Return a lane with edges to all that lies in `places`, or of their GPUs only to `gpus`."""
+    cores = sorted(core for place in places for core in place.cores)
+    gpus = gpus or tuple(sorted(gpu for place in places for gpu in place.gpus))
+    # An alias lies where its LANE does.
+    inner = {name: lanes[LANE] for name in (LANE, *ALIASES) if name in lanes}
+    return Lane(tuple(cores), gpus, _lanes_within({DOMAIN: lanes[DOMAIN], **inner}, cores, gpus))
+
+
+def _lanes_within(lanes: _Lanes, cores: Iterable[int], gpus: Iterable[int]) -> tuple[Vertex, ...]:
+    has_cores, has_gpus = set(cores).issuperset, set(gpus).issuperset
+    return tuple(
+        Vertex(name, i)
+        for name, of_type in lanes.items()
+        for i, lane in enumerate(of_type)
+        if has_cores(lane.cores) and has_gpus(lane.gpus)
+    )
 
 
 def _by_share(kind: Kind, place: Place) -> dict[int, list[int]]:

@@ -43,6 +43,30 @@ def places_of(kind: Kind, admit: Callable[[ClassGpu], bool] | None = None) -> li
     return [place for place in kept if place.cores or place.gpus]
 
 
+class LinkedGpus(NamedTuple):
+    """Sets of GPU ids in R, within each of which all GPUs are linked."""
+
+    #: Those that hold no other set. They have the strongest links.
+    best: list[Ids]
+    #: Those that no other set holds.
+    widest: list[Ids]
+
+
+@lru_cache(maxsize=4096)
+def linked_gpus(kind: Kind) -> LinkedGpus:
+    """Return the linked sets of `kind`. GPUs that are divided into shares are in none."""
+    node = kind.node_class
+    if node is None:
+        return LinkedGpus([], [])
+    ids = [gpu.ids if len(gpu.ids) == 1 and gpu.ids[0] in kind.gpus else () for gpu in node.gpus]
+    in_r = (tuple(sorted(i for k in members for i in ids[k])) for members in node.linked)
+    sets = {members: set(members) for members in in_r if len(members) > 1}
+    return LinkedGpus(
+        [ids for ids, own in sets.items() if not any(other < own for other in sets.values())],
+        [ids for ids, own in sets.items() if not any(other > own for other in sets.values())],
+    )
+
+
 @lru_cache(maxsize=4096)
 def _grouped(kind: Kind, join: bool) -> tuple[Place, ...]:
     node = kind.node_class

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import combinations
 from typing import NamedTuple
 
 from flux_topo.errors import InputError
@@ -57,6 +58,8 @@ class Label(NamedTuple):
             sections["fab"] = _table([_escape(name), _ids(n)] for name, n in node.fabrics.items())
         if any(gpu.nearness for gpu in node.gpus):
             sections["near"] = _table(["".join(_DIGITS[n] for n in g.nearness)] for g in node.gpus)
+        if node.linked:
+            sections["link"] = ";".join(map(_ids, node.linked))
         return f"topo{VERSION}/" + "/".join(f"{key}:{value}" for key, value in sections.items())
 
 
@@ -187,6 +190,7 @@ def _parse(text: str) -> Label:
                 _read_nic(row, fabric_of[i] if fabrics else "")
                 for i, row in enumerate(_rows(sections["nic"]))
             ),
+            linked=tuple(idset.parse(ids, "+") for [ids] in _rows(sections.get("link", ""))),
         )
         if head and sections["lanes"] in LANE_SETS and _is_consistent(node):
             lanes = sections["lanes"]
@@ -203,6 +207,8 @@ def _is_consistent(node: NodeClass) -> bool:
         and all(0 <= home < len(node.domains) for home in homes)
         and all(gpu.vendor_id in VENDORS for gpu in node.gpus)
         and {len(gpu.nearness) for gpu in node.gpus} in (set(), {0}, {len(node.nics)})
+        and all(ids and ids[-1] < len(node.gpus) for ids in node.linked)
+        and all(len({*a, *b}) in (len(a) + len(b), len(b)) for a, b in combinations(node.linked, 2))
         and all(core < len(node.cpus) for core in node.domain_of_core)
         and len(node.domain_of_core) == sum(len(domain.cores) for domain in node.domains)
         and len(node.gpu_by_id) == sum(len(gpu.ids) for gpu in node.gpus)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NewType
+from typing import NamedTuple, NewType
 
 from flux_topo.model.idset import Ids
 from flux_topo.system.pci import GpuIdentity as GpuIdentity
@@ -81,6 +81,15 @@ class Nic:
     buses: tuple[str, ...] = ()
 
 
+class Link(NamedTuple):
+    """A direct link between two cards, such as NVLink or XGMI. The lower address is first."""
+
+    first: PciAddress
+    second: PciAddress
+    #: 1 for the node's slowest links, 2 for the next, and so on.
+    strength: int
+
+
 @dataclass(frozen=True)
 class NodeRecord:
     hostname: str | None
@@ -93,3 +102,4 @@ class NodeRecord:
     nics: tuple[Nic, ...] = ()
     #: Survives reboots and renames. None for a capture.
     node_id: str | None = None
+    links: tuple[Link, ...] = ()

@@ -10,6 +10,7 @@ from itertools import takewhile
 
 from flux_topo.errors import InputError
 from flux_topo.model.idset import Ids
+from flux_topo.model.links import linked_sets
 from flux_topo.model.node import FABRICS, VENDORS, Gpu, GpuIdentity, Nic, NodeRecord, PciAddress
 
 LEVELS = ("numa", "socket", "l3")
@@ -71,6 +72,8 @@ class NodeClass:
     #: Every GPU of the node, in the order of their identities.
     gpus: tuple[ClassGpu, ...]
     nics: tuple[ClassNic, ...]
+    #: The `linked_sets`, as indices into `gpus`.
+    linked: tuple[Ids, ...] = ()
 
     @cached_property
     def gpu_by_id(self) -> Mapping[int, ClassGpu]:
@@ -178,7 +181,7 @@ def classify(
         for n in nics
     )
     cpus = tuple(core.cpus for core in record.cores)
-    return NodeClass(level, cpus, domains, tuple(gpus), class_nics)
+    return NodeClass(level, cpus, domains, tuple(gpus), class_nics, linked_sets(record))
 
 
 def nic_nearness(record: NodeRecord, gpu: Gpu, nic: Nic) -> int:

@@ -14,6 +14,7 @@ from flux_topo.model.node import (
     Core,
     Gpu,
     GpuIdentity,
+    Link,
     LogicalId,
     Nic,
     NodeRecord,
@@ -36,6 +37,7 @@ _TYPE_NAMES = {
 
 
 def record_to_json(record: NodeRecord) -> dict[str, Any]:
+    links = [{"from": str(a), "to": str(b), "strength": n} for a, b, n in record.links]
     return {
         "kind": KIND,
         "version": VERSION,
@@ -83,6 +85,7 @@ def record_to_json(record: NodeRecord) -> dict[str, Any]:
             }
             for nic in record.nics
         ],
+        **_if_known(links=links),
     }
 
 
@@ -150,6 +153,10 @@ def parse_record(document: Any) -> NodeRecord:
             )
             for f in top.each("nics")
         ),
+        links=tuple(
+            Link(f.pci("from"), f.pci("to"), f.get("strength", int))
+            for f in (top.each("links") if top.optional("links", list) else ())
+        ),
     )
 
 
@@ -184,6 +191,12 @@ def record_problems(record: NodeRecord) -> Iterator[str]:
         if i and nic.pci <= record.nics[i - 1].pci:
             yield f"nics[{i}].pci: {nic.pci} is repeated or out of order"
         yield from _absent_places(record, nic, f"nics[{i}]")
+    cards = {gpu.identity.pci for gpu in record.gpus}
+    for i, link in enumerate(record.links):
+        if absent := {link.first, link.second} - cards:
+            yield f"links[{i}]: the node has no GPU at {min(absent)}"
+        if link.first == link.second or not link.strength:
+            yield f"links[{i}]: a link joins two cards, with a strength of at least 1"
 
 
 def _precedes(first: GpuIdentity, second: GpuIdentity) -> bool:
@@ -262,12 +275,12 @@ class _Fields:
         except InputError as error:
             raise InputError(f"{self._where}{key}: {error}") from None
 
-    def pci(self) -> PciAddress:
-        text = self.get("pci", str)
+    def pci(self, key: str = "pci") -> PciAddress:
+        text = self.get(key, str)
         try:
             return PciAddress.parse(text)
         except InputError as error:
-            raise InputError(f"{self._where}pci: {error}") from None
+            raise InputError(f"{self._where}{key}: {error}") from None
 
     def buses(self) -> tuple[str, ...]:
         buses = [self._checked("buses", bus, str) for bus in self.optional("buses", list) or ()]

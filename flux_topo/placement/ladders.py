@@ -79,7 +79,7 @@ class Ladders:
         form = Form.plain(slots, cores, gpus)
         if self.lane != LANE:
             form = Form(slots, (Need(self.lane, gpus, leaves(0, 1)), *leaves(cores, 0)))
-        return self._fitting([Rung(form, placement)])
+        return self.fitting([Rung(form, placement)])
 
     def aligned(self, span: int) -> list[Rung]:
         """Each slot in `span` domains, for the kinds on which it needs just so many."""
@@ -91,7 +91,7 @@ class Ladders:
             if own == span
             for split in self._splits(self.places[kind], span)
         )
-        rungs = self._fitting(filter(None, map(self._split, dict.fromkeys(found))), _MOST_SPLITS)
+        rungs = self.fitting(filter(None, map(self._split, dict.fromkeys(found))), _MOST_SPLITS)
         return [*self._in_one_socket(rungs[:2]), *rungs]
 
     def less_local(self) -> list[Rung]:
@@ -101,10 +101,10 @@ class Ladders:
         by_gpu = []
         if gpus > 1:
             split = (Part(each + 1, 1),) * extra + (Part(each, 1),) * (gpus - extra)
-            by_gpu = self._fitting([self._split(split) or self._partly_near(each, "split")])
+            by_gpu = self.fitting([self._split(split) or self._partly_near(each, "split")])
         socket = self._in_one_socket([*by_gpu, Rung(Form.plain(slots, cores, gpus), "wide")])
         worth_halving = each >= 4 or (each >= 2 and self.shape.total_slots > 1)
-        half = self._fitting([self._partly_near(each // 2, "plain")] if worth_halving else [])
+        half = self.fitting([self._partly_near(each // 2, "plain")] if worth_halving else [])
         return [*socket, *by_gpu, *half]
 
     def without_gpus(self) -> list[Rung]:
@@ -115,21 +115,21 @@ class Ladders:
         if all(not k.gpus and (cores == 1 or len(domains_of(k)) == 1) for k in self.nodes):
             return []
         # Joined slots take fewer lanes, of which a domain has only so many.
-        joined = self._fitting(self._joined(SPARE, largest_first=True), 1)
+        joined = self.fitting(self._joined(SPARE, largest_first=True), 1)
         single = [Form.in_lane(name, slots, cores, 0) for name in (SPARE, CORES)[: 1 + (cores > 1)]]
-        return self._fitting([*joined, *(Rung(form, "aligned") for form in single)])
+        return self.fitting([*joined, *(Rung(form, "aligned") for form in single)])
 
     def _one_domain(self) -> list[Rung]:
         _, slots, cores, gpus, _ = self.shape
         if not gpus:
             forms = (Form.in_lane(name, slots, cores, 0) for name in (SPARE, CORES, DOMAIN))
-            rungs = self._fitting(Rung(form, "aligned") for form in forms)
+            rungs = self.fitting(Rung(form, "aligned") for form in forms)
             return rungs[-1:] if self.cluster.why_no_ladders else rungs
         if self.cluster.layout.outdated or self.cluster.exhaustive:
             # A domain then serves one slot of a match, so several may have to go in as one.
             lane = DOMAIN if self.cluster.layout.outdated else self.lane
-            return self._fitting(self._joined(lane, largest_first=False), _MOST_JOINED)
-        return self._fitting([Rung(Form.in_lane(self.lane, slots, cores, gpus), "aligned")])
+            return self.fitting(self._joined(lane, largest_first=False), _MOST_JOINED)
+        return self.fitting([Rung(Form.in_lane(self.lane, slots, cores, gpus), "aligned")])
 
     def _joined(self, lane: str, *, largest_first: bool) -> Iterator[Rung]:
         _, slots, cores, gpus, _ = self.shape
@@ -177,9 +177,10 @@ class Ladders:
 
         if SOCKET not in self.cluster.layout.types or self.lane != LANE:
             return []
-        return self._fitting(rung._replace(form=moved(rung.form)) for rung in rungs)
+        return self.fitting(rung._replace(form=moved(rung.form)) for rung in rungs)
 
-    def _fitting(self, rungs: Iterable[Rung], most: int | None = None) -> list[Rung]:
+    def fitting(self, rungs: Iterable[Rung], most: int | None = None) -> list[Rung]:
+        """Return the first `most` distinct rungs that would fit on empty nodes."""
         single = self.cluster.why_no_ladders
         usable = (rung for rung in dict.fromkeys(rungs) if rung.form.is_countable or not single)
         return list(islice((rung for rung in usable if self.fits(rung.form)), most))

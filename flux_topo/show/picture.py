@@ -73,7 +73,7 @@ def pictures_of_records(records: Sequence[tuple[str, NodeRecord]], level: str) -
             {index: text for index, _, text in memories if node.level == "numa"},
         )
         bare = [f"NUMA {i}" + (f" ({text})" if text else "") for i, only, text in memories if only]
-        notes = [f"Memory only: {', '.join(bare)}"] if bare else []
+        notes = [*picture.notes, *[f"Memory only: {', '.join(bare)}"] * bool(bare)]
         if not node.cpus:
             notes.append("The topology lists no cores, so it cannot be encoded.")
         pictures.append(picture._replace(notes=tuple(notes)))
@@ -149,7 +149,17 @@ def _picture(
     if homeless := tuple(core for core in cores if core not in node.domain_of_core):
         boxes.append(Box("In no domain", homeless, cpus(homeless)))
     summary = f"{_summary(hosts, cores, gpus)}, by {node.level.replace('numa', 'NUMA node')}"
-    return Picture(printable(hostlist.encode(hosts)), summary, tuple(boxes))
+    sets = ([i for k in ids for i in node.gpus[k].ids[:1] if i in gpus] for ids in node.linked)
+    links = describe_links(list(dict.fromkeys(tuple(ids) for ids in sets if len(ids) > 1)))
+    return Picture(printable(hostlist.encode(hosts)), summary, tuple(boxes), (links,) * bool(links))
+
+
+def describe_links(sets: Sequence[Ids]) -> str:
+    """Return a line that names the linked sets, or "" if there are none."""
+    inner = [ids for ids in sets if any(set(ids) < set(other) for other in sets)]
+    outer = " ".join(f"[{idset.encode(ids)}]" for ids in sets if ids not in inner)
+    faster = " ".join(f"[{idset.encode(ids)}]" for ids in inner)
+    return (outer and f"Linked GPUs: {outer}") + (faster and f"; faster within {faster}")
 
 
 def _gpu_items(node: NodeClass, domain: int, held: set[int]) -> Iterator[Item]:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from flux_topo.model import idset
+from flux_topo.model.links import linked_sets
 from flux_topo.model.node import NodeRecord
+from flux_topo.show.picture import describe_links
 from flux_topo.text import aligned, counted, printable, size
 
 
@@ -22,6 +24,7 @@ def record_table(record: NodeRecord) -> str:
         _table("NUMA PACKAGE L3 CORES CPUS MEMORY DISTANCES", _numa_rows(record)),
         _table("GPU ADDRESS VENDOR MODEL MEMORY MODE NUMA CORES", _gpu_rows(record)),
         _table("NIC ADDRESS FAST NUMA CORES", _nic_rows(record)),
+        describe_links(linked_sets(record)),
     ]
     return "\n\n".join(filter(None, tables))
 

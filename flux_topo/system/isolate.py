@@ -24,14 +24,14 @@ class Failed(Exception):
         self.printed = printed
 
 
-def call(function: Callable[[], Any]) -> Any:
+def call(function: Callable[[], Any], seconds: int = TIMEOUT_SECONDS) -> Any:
     """The result of `function`, which must be made of built-in types. It may raise `Failed`."""
     reader, writer = os.pipe()
     with open(reader, "rb") as stream:
         try:
             child = os.fork()
             if child == 0:
-                _serve(function, writer)
+                _serve(function, writer, seconds)
         finally:
             os.close(writer)
         status = 0
@@ -45,7 +45,7 @@ def call(function: Callable[[], Any]) -> Any:
                 status = os.waitpid(child, 0)[1]
     printed, mark, payload = output.partition(_MARK)
     if os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGALRM:
-        problem = f"gave no answer in {TIMEOUT_SECONDS} s"
+        problem = f"gave no answer in {seconds} s"
     elif status or not mark:
         problem = "gave up"
     else:
@@ -55,11 +55,11 @@ def call(function: Callable[[], Any]) -> Any:
     raise Failed(problem, printed.decode(errors="replace"))
 
 
-def _serve(function: Callable[[], Any], pipe: int) -> NoReturn:
+def _serve(function: Callable[[], Any], pipe: int, seconds: int) -> NoReturn:
     try:
         for number in (signal.SIGALRM, signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS):
             signal.signal(number, signal.SIG_DFL)
-        signal.alarm(TIMEOUT_SECONDS)
+        signal.alarm(seconds)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.dup2(pipe, 1)
         os.dup2(pipe, 2)

@@ -32,6 +32,10 @@ class PciAddress(NamedTuple):
         return f"{self.domain:04x}:{self.bus:02x}:{self.device:02x}.{self.function}"
 
 
+#: How fast the direct link between two GPUs is, in any one unit. Unlinked pairs are absent.
+Speeds = dict[tuple[PciAddress, PciAddress], int]
+
+
 class GpuIdentity(NamedTuple):
     """Names one schedulable GPU, whatever the order of discovery."""
 

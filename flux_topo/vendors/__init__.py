@@ -1,4 +1,4 @@
-"""GPU vendors. Each module here, other than `base`, is one: see docs/architecture.md."""
+"""GPU vendors. Each public module here, other than `base`, is one: see docs/architecture.md."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 
-from flux_topo.system.pci import Device
+from flux_topo.system.pci import Device, Speeds
 from flux_topo.vendors.base import Vendor
 
-_MODULES = {name[:-3] for name in os.listdir(__path__[0]) if name.endswith(".py")}
-_ALL = [import_module(f"{__name__}.{n}").VENDOR for n in sorted(_MODULES - {"__init__", "base"})]
+_MODULES = {n[:-3] for n in os.listdir(__path__[0]) if n.endswith(".py") and not n.startswith("_")}
+_ALL = [import_module(f"{__name__}.{n}").VENDOR for n in sorted(_MODULES - {"base"})]
 
 #: By PCI vendor id.
 BY_ID: dict[int, Vendor] = {vendor.id: vendor for vendor in _ALL}
@@ -22,6 +22,12 @@ def by_vendor(gpus: Iterable[Device]) -> Iterator[tuple[Vendor, list[Device]]]:
     for vendor in BY_ID.values():
         if its := [gpu for gpu in ordered if gpu.vendor_id == vendor.id]:
             yield vendor, its
+
+
+def read_links(root: str, gpus: Iterable[Device]) -> Speeds:
+    """Return the links between `gpus` that their drivers report."""
+    found = (vendor.read_links(root, its) for vendor, its in by_vendor(gpus) if len(its) > 1)
+    return {pair: speed for speeds in found for pair, speed in speeds.items()}
 
 
 def read(root: str, gpus: Iterable[Device]) -> list[Device]:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from flux_topo.errors import TopoError
 from flux_topo.system import kernel
-from flux_topo.system.pci import Device, GpuIdentity, PciAddress, Unit
+from flux_topo.system.pci import Device, GpuIdentity, PciAddress, Speeds, Unit
 from flux_topo.vendors.base import (
     Env,
     Listing,
     Product,
+    Sharing,
     Slot,
     Vendor,
     equal_parts,
@@ -25,6 +27,7 @@ _NODES = "sys/class/kfd/kfd/topology/nodes"
 _NO_KFD = "the amdgpu driver shows no KFD topology"
 _ES1000 = 0x515E  # The display of older service processors.
 _ACCELERATOR = 0x1200
+_XGMI = 11  # The type of a link in KFD.
 # The dies are from rocprofiler-compute.
 _PRODUCTS = {
     0x66A1: Product("MI50"),
@@ -50,6 +53,8 @@ class _Node(NamedTuple):
     location: PciAddress
     uuid: str | None
     render: str
+    #: GPUs with the same id, other than 0, reach each other over XGMI.
+    hive: int
 
 
 class Amd(Vendor):
@@ -57,6 +62,7 @@ class Amd(Vendor):
     brands, modes = "AMD|ATI|Radeon|Instinct", "[dtqc]px"
     variables = "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"
     backends, memory_keys, uuid_key = ("rsmi",), ("RSMIVRAMSize",), "AMDUUID"
+    link_matrix, link_keys = "XGMIBandwidth", ("XGMIHiveID", "AMDSerial")
 
     def is_gpu(self, device: Device) -> bool:
         is_display = super().is_gpu(device) and device.device_id != _ES1000
@@ -86,6 +92,34 @@ class Amd(Vendor):
             orphan = nodes is not None and not hidden and not own
             found.append(gpu._replace(units=units, orphan=orphan, doubt=doubt))
         return found
+
+    def read_links(self, root: str, gpus: Sequence[Device]) -> Speeds:
+        # A card's first partition has its address, and stands for it.
+        cards = {gpu.pci for gpu in gpus}
+        nodes = [node for node in _read_kfd(root)[0] or () if node.hive and node.location in cards]
+        by_number = {int(os.path.basename(node.folder)): node.location for node in nodes}
+        speeds = {
+            (a.location, b.location): 1 for a, b in combinations(nodes, 2) if a.hive == b.hive
+        }
+        for node in nodes:
+            for number in kernel.numbered(f"{node.folder}/io_links", ""):
+                link = _properties(node.folder, f"io_links/{number}")
+                if link.get("type") == _XGMI and (peer := by_number.get(link.get("node_to", -1))):
+                    # The bandwidth is 0 for a path through other GPUs.
+                    speeds[node.location, peer] = 1 + link.get("max_bandwidth", 0)
+        return speeds
+
+    def links_from_infos(self, speeds: Speeds, sharing: Sharing) -> Speeds:
+        """The two halves of an MI250 share a serial number. Their link is the fastest, although
+        an older hwloc gives every link one speed."""
+        hives = [cards for (key, _), cards in sharing.items() if key == "XGMIHiveID"]
+        pairs = (pair for cards in hives for pair in combinations(cards, 2))
+        speeds = {**dict.fromkeys(pairs, 1), **speeds}
+        fastest = max(speeds.values(), default=0) + 1
+        for (key, _), cards in sharing.items():
+            if key == "AMDSerial" and len(cards) == 2 and any(cards <= hive for hive in hives):
+                speeds[min(cards), max(cards)] = fastest
+        return speeds
 
     def indexed(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
         """ROCr counts the KFD nodes that it can open, and HIP counts what ROCr's mask leaves."""
@@ -144,7 +178,8 @@ def _read_kfd(root: str) -> tuple[list[_Node] | None, bool]:
             place, unique = facts.get("location_id", 0), facts.get("unique_id")
             location = PciAddress(facts.get("domain", 0), place >> 8, place >> 3 & 31, place & 7)
             render = f"/dev/dri/renderD{facts.get('drm_render_minor')}"
-            nodes.append(_Node(folder, location, f"{unique:016x}" if unique else None, render))
+            uuid = f"{unique:016x}" if unique else None
+            nodes.append(_Node(folder, location, uuid, render, facts.get("hive_id", 0)))
     return nodes if numbers else None, hidden
 
 

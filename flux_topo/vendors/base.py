@@ -7,11 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from flux_topo.system.pci import Device, GpuIdentity, Unit
+from flux_topo.system.pci import Device, GpuIdentity, PciAddress, Speeds, Unit
 
 GIB = 1 << 30
 
 Env = Mapping[str, str]
+#: The cards that have each key and value among their infos in hwloc XML.
+Sharing = Mapping[tuple[str, str], set[PciAddress]]
 
 
 class Product(NamedTuple):
@@ -63,6 +65,11 @@ class Vendor(ABC):
     model_key = ""
     memory_keys: tuple[str, ...] = ()
     uuid_key = ""
+    #: For links between GPUs: hwloc's matrix, the infos that `links_from_infos` reads, and the
+    #: command whose output `parse_links` reads.
+    link_matrix = ""
+    link_keys: tuple[str, ...] = ()
+    link_tool = ""
 
     def is_gpu(self, device: Device) -> bool:
         return device.pci_class >> 8 == 0x03
@@ -77,6 +84,22 @@ class Vendor(ABC):
     def parts(self, gpu: Device, listed: Mapping[str, list[Listing]]) -> tuple[Unit, ...]:
         """The parts of a GPU, from what each of hwloc's back ends lists. Empty if it is whole."""
         return ()
+
+    def uses_links(self, mode: str) -> bool:
+        """Whether a GPU in `mode` can use its card's links."""
+        return True
+
+    def read_links(self, root: str, gpus: Sequence[Device]) -> Speeds:
+        """Return the links between `gpus` that the driver reports."""
+        return {}
+
+    def parse_links(self, text: str, gpus: Sequence[Device]) -> Speeds | None:
+        """Return the links in the output of `link_tool`, or None if `text` is not that."""
+        return None
+
+    def links_from_infos(self, speeds: Speeds, sharing: Sharing) -> Speeds:
+        """Return `speeds`, which are from hwloc's matrices, with what its infos add."""
+        return speeds
 
     @abstractmethod
     def read(self, root: str, gpus: Sequence[Device]) -> list[Device]:

@@ -25,6 +25,7 @@ class Intel(Vendor):
     variables = "ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY", "ZE_ENABLE_PCI_ID_DEVICE_ORDER"
     backends, model_key, uuid_key = ("ze",), "LevelZeroModel", "LevelZeroUUID"
     memory_keys = "LevelZeroHBMSize", "LevelZeroDDRSize", "LevelZeroMemorySize"
+    link_matrix = "XeLinkBandwidth"
 
     def is_gpu(self, device: Device) -> bool:
         return super().is_gpu(device) and device.pci != _INTEGRATED

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
+from flux_topo.errors import InputError
 from flux_topo.system import kernel
-from flux_topo.system.pci import Device, GpuIdentity, PciAddress, Unit
+from flux_topo.system.pci import Device, GpuIdentity, PciAddress, Speeds, Unit
 from flux_topo.vendors.base import GIB, Env, Listing, Product, Slot, Vendor, masked, real_uuid
 
 _DRIVER = "proc/driver/nvidia"
@@ -92,6 +95,7 @@ class Nvidia(Vendor):
     brands, modes = r"NVIDIA|Tesla|GeForce|MIG .*", "mig(-[a-z0-9.+-]+)?"
     variables = ("CUDA_VISIBLE_DEVICES",)
     backends, memory_keys, uuid_key = ("nvml", "cuda"), ("CUDAGlobalMemorySize",), "NVIDIAUUID"
+    link_matrix, link_tool = "NVLinkBandwidth", "nvidia-smi topo -m"
 
     def memory_bytes(self, gpu: Device, unit: Unit) -> int | None:
         sold = super().memory_bytes(gpu, unit)
@@ -108,9 +112,7 @@ class Nvidia(Vendor):
         any_node = any(card.node and os.path.lexists(root + card.node) for card in cards)
         found = []
         for gpu, card in zip(gpus, cards):
-            # The proc files have neither the profile nor the UUID of an instance.
-            details = _ask_nvml(gpu.pci, card.uuid) if card.instances else {}
-            units = [_mig(i, *details.get(ids, ("",))) for i, ids in enumerate(card.instances)]
+            units = _mig_units(gpu.pci, card) if card.instances else []
             if not units and (card.model or card.uuid or card.node):
                 units = [Unit(uuid=card.uuid)]
             gpu = gpu._replace(units=tuple(units), orphan=card.orphan, doubt=shared_doubt)
@@ -123,6 +125,42 @@ class Nvidia(Vendor):
                 gpu = gpu._replace(note=note, doubt=gpu.doubt or (None if card.instances else note))
             found.append(gpu)
         return found
+
+    def uses_links(self, mode: str) -> bool:
+        return not mode
+
+    def read_links(self, root: str, gpus: Sequence[Device]) -> Speeds:
+        uuids = {gpu.pci: card.uuid for gpu, card in _usable(root, gpus) if card.uuid}
+        if len(uuids) < 2:
+            return {}
+        from flux_topo.vendors._nvml import link_ends
+
+        ends = link_ends(uuids)
+        switched = combinations([pci for pci in ends if None in ends[pci]], 2)
+        direct = Counter((pci, end) for pci in ends for end in ends[pci] if end)
+        return {**dict.fromkeys(switched, 1), **direct}
+
+    def parse_links(self, text: str, gpus: Sequence[Device]) -> Speeds | None:
+        """nvidia-smi counts GPUs by address. "NV4" means four links; other words mean none."""
+        cell = r"(?:X|NV[0-9]{1,3}|SYS|SOC|NODE|PHB|PXB|PIX|C2C|N/A)\b"
+        pattern = rf"(?m)^[^\w\n]*GPU ?([0-9]{{1,3}})\b((?:[^\w\n]+{cell})+)"
+        rows = [(int(i), re.findall(cell, rest)) for i, rest in re.findall(pattern, text.upper())]
+        if not rows:
+            return None
+        if [i for i, _ in rows] != list(range(len(gpus))):
+            listed = ", ".join(f"GPU{i}" for i, _ in rows[:32])
+            raise InputError(
+                f"it has rows for {listed}, and the node has {len(gpus)} NVIDIA GPUs;"
+                f" run {self.link_tool} on that node, outside any job"
+            )
+        speeds = {}
+        for (i, cells), gpu in zip(rows, gpus):
+            if len(cells) < len(gpus) or cells[i] != "X":
+                raise InputError(f"the row of GPU{i} is cut short or shifted; save the table again")
+            for word, peer in zip(cells, gpus):
+                if word.startswith("NV"):
+                    speeds[gpu.pci, peer.pci] = int(word[2:])
+        return speeds
 
     def indexed(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
         """By address, as Flux asks of CUDA. The index of a divided GPU is its first instance."""
@@ -197,48 +235,16 @@ def _usable(root: str, gpus: Sequence[Device]) -> list[tuple[Device, _Card]]:
     return [(gpu, card) for gpu, card in shown if not card.node or kernel.can_open(root, card.node)]
 
 
+def _mig_units(pci: PciAddress, card: _Card) -> list[Unit]:
+    """Return a card's MIG instances. The proc files have neither their profiles nor their UUIDs."""
+    from flux_topo.vendors._nvml import mig_instances
+
+    details = mig_instances(pci, card.uuid)
+    return [_mig(i, *details.get(ids, ("",))) for i, ids in enumerate(card.instances)]
+
+
 def _mig(partition: int, name: str, uuid: str = "") -> Unit:
     """The MIG instance with a name such as "NVIDIA A100-SXM4-40GB MIG 1g.5gb"."""
     match = re.search(r"\bMIG ((?:[0-9]+c\.)?[0-9]+g\.([0-9]{1,4})gb[a-z.+-]*)", name)
     mode, memory = (f"mig-{match[1]}", int(match[2]) * GIB) if match else ("mig", None)
     return Unit(partition, mode, memory, real_uuid(uuid))
-
-
-def _ask_nvml(pci: PciAddress, card_uuid: str | None) -> dict[_Instance, tuple[str, str]]:
-    """The name and the UUID of each MIG instance of a GPU.
-
-    Empty without NVML, or when this host has another card there, as under a replaced sysroot.
-    """
-    from ctypes import CDLL, byref, c_uint, c_void_p, create_string_buffer
-
-    from flux_topo.system import isolate
-
-    def ask() -> dict[_Instance, tuple[str, str]]:
-        nvml = CDLL("libnvidia-ml.so.1")
-        gpu, mig, count, gi, ci = c_void_p(), c_void_p(), c_uint(), c_uint(), c_uint()
-        name, uuid = create_string_buffer(96), create_string_buffer(96)
-        # Each call returns 0 for success.
-        if (
-            nvml.nvmlInit_v2()
-            or nvml.nvmlDeviceGetHandleByPciBusId_v2(str(pci).encode(), byref(gpu))
-            or nvml.nvmlDeviceGetUUID(gpu, uuid, len(uuid))
-            or card_uuid not in (None, uuid.value.decode())
-            or nvml.nvmlDeviceGetMaxMigDeviceCount(gpu, byref(count))
-        ):
-            return {}
-        found = {}
-        for index in range(count.value):
-            if not (
-                nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, index, byref(mig))
-                or nvml.nvmlDeviceGetGpuInstanceId(mig, byref(gi))
-                or nvml.nvmlDeviceGetComputeInstanceId(mig, byref(ci))
-                or nvml.nvmlDeviceGetName(mig, name, len(name))
-                or nvml.nvmlDeviceGetUUID(mig, uuid, len(uuid))
-            ):
-                found[gi.value, ci.value] = name.value.decode(), uuid.value.decode()
-        return found
-
-    try:
-        return dict(isolate.call(ask))
-    except isolate.Failed:
-        return {}

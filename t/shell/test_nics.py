@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import replace
+from xml.etree import ElementTree
 
 import pytest
 from shell import jobs
@@ -17,28 +17,24 @@ from verify.vectors import BUS, at
 from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.discover import discover_live, discover_xml_text, read_node
 from flux_topo.model.label import Label
-from flux_topo.model.node import Core
 from flux_topo.model.nodeclass import classify
-from flux_topo.model.record import record_to_json
 
 NIC = "-o", "topo.nic"
 P5, P6 = "aws-p5-h100-nocores", "cloud/aws-p6-b200-nocores"
 
 
-def with_cores(name):
+def xml_with_cores(name):
     """A capture without cores, given 8 in each package."""
-    record = read_node(capture(name))
-
-    def cores(node):
-        return tuple(range(8 * node, 8 * node + 8))
-
-    return replace(
-        record,
-        cores=tuple(Core(i, (i,), i // 8, i // 8) for i in range(16)),
-        numa=tuple(replace(node, cores=cores(node.os_index)) for node in record.numa),
-        gpus=tuple(replace(gpu, cores=cores(*gpu.numa)) for gpu in record.gpus),
-        nics=tuple(replace(nic, cores=cores(*nic.numa)) for nic in record.nics),
-    )
+    tree = ElementTree.parse(capture(name))
+    for package in tree.iterfind(".//object[@type='Package']"):
+        cpus = int("".join(w[2:].zfill(8) for w in package.get("cpuset").split(",")), 16)
+        for cpu in [cpu for cpu in range(cpus.bit_length()) if cpus >> cpu & 1][:8]:
+            mask = f"0x{1 << cpu % 32:08x}" + ",0x0" * (cpu // 32)
+            sets = {key: package.get(key) for key in ("nodeset", "complete_nodeset")}
+            sets |= {"cpuset": mask, "complete_cpuset": mask, "os_index": str(cpu)}
+            core = ElementTree.SubElement(package, "object", {"type": "Core", **sets})
+            ElementTree.SubElement(core, "object", {"type": "PU", **sets})
+    return ElementTree.tostring(tree.getroot(), encoding="unicode")
 
 
 def by_bus(tasks, variable="FLUX_TOPO_NIC"):
@@ -81,8 +77,8 @@ class TestRealShells:
             assert set(by_bus(other).values()) == {"mlx5_0", "mlx5_1"}
 
     def test_p6_keeps_to_its_efas(self, tmp_path):
-        (tmp_path / "p6.json").write_text(json.dumps(record_to_json(with_cores(P6))))
-        with sandbox("--exec", "--xml", tmp_path / "p6.json") as flux:
+        (tmp_path / "p6.xml").write_text(xml_with_cores(P6))
+        with sandbox("--exec", "--xml", tmp_path / "p6.xml") as flux:
             tasks = self.each_gpu(flux, 8)
         numbers = {"51": 79, "52": 80, "62": 96, "63": 97, "75": 113, "76": 114, "86": 132}
         assert by_bus(tasks) == {k: f"rdmap{n}s0" for k, n in (numbers | {"87": 133}).items()}
@@ -127,7 +123,8 @@ class TestRules:
         return discover_xml_text(machine_xml([[Domain(4, devices)]]), "made")
 
     def test_a_gpu_gets_all_the_nics_of_its_own_switch(self, tmp_path):
-        given = by_bus(self.run(with_cores(P5), tmp_path).tasks, "FI_EFA_IFACE")
+        record = discover_xml_text(xml_with_cores(P5), P5)
+        given = by_bus(self.run(record, tmp_path).tasks, "FI_EFA_IFACE")
         assert given["53"] == "rdmap79s0,rdmap80s0,rdmap81s0,rdmap82s0"
         assert len({name for names in given.values() for name in names.split(",")}) == 32
 

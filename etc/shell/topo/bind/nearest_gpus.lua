@@ -25,18 +25,46 @@ local function remoteness(class, cores, gpus)
     return scores
 end
 
+-- Gives each task a whole linked group, the nearest first. Returns the GPUs that are left.
+local function give_linked(class, tasks, gpus, size)
+    local groups, rest = import("bind/linked_gpus")(class, gpus, size)
+    local offers = {}
+    for t, task in ipairs(tasks) do
+        for g, group in ipairs(groups) do
+            local far = 0
+            for _, score in ipairs(remoteness(class, task.cores, group)) do
+                far = far + score
+            end
+            offers[#offers + 1] = {task = task, group = group, turn = (far * #tasks + t) * #groups + g}
+        end
+    end
+    table.sort(offers, function(a, b) return a.turn < b.turn end)
+    for _, offer in ipairs(offers) do
+        if not offer.task.gpus[1] and not offer.group.given then
+            offer.task.gpus, offer.group.given = offer.group, true
+        end
+    end
+    return rest
+end
+
 -- A list of {cores, gpus}, by task.
 return function(class, core_lists, unordered)
     local gpus, tasks, load, scores, limits = plan.in_core_order(unordered), {}, {}, {}, {}
     for t, cores in ipairs(core_lists) do
-        tasks[t], scores[t] = {cores = cores, gpus = {}}, remoteness(class, cores, gpus)
+        tasks[t] = {cores = cores, gpus = {}}
+    end
+    local size = math.max(math.floor(#gpus / #tasks), 1)
+    if class.links and size > 1 then
+        gpus = give_linked(class, tasks, gpus, size)
+    end
+    for t, cores in ipairs(core_lists) do
+        scores[t] = remoteness(class, cores, gpus)
         for _, score in ipairs(scores[t]) do
             limits[score] = true
         end
     end
-    local size = math.max(math.floor(#gpus / #tasks), 1)
     -- Level by level, so that GPUs are shared evenly, and at each the nearest pairs first.
-    for level = 1, math.ceil(#tasks / #gpus) do
+    for level = 1, math.ceil(#tasks / #unordered) do
         for limit = 0, 1 + distance(class, NOWHERE, NOWHERE) do
             for t, task in ipairs(limits[limit] and tasks or {}) do
                 for i, gpu in ipairs(#task.gpus < size and gpus or {}) do

@@ -35,15 +35,19 @@ local function cores_by_domain(class, cores)
     return lists
 end
 
--- Each task gets as many GPUs as under Flux's own plugin, from one domain wherever one has enough.
-local function deal_gpus(gpus, local_cores, ntasks)
-    local size, groups, rounds, rest, open = math.floor(#gpus / ntasks), {}, {}, {}, {}
+-- Groups of `size` GPUs, the best first: linked ones, then those of one domain, then the rest.
+function plan.groups(class, gpus, size)
+    local groups, rest, open = {}, {}, {}
+    if class.links and size > 1 then
+        groups, gpus = import("bind/linked_gpus")(class, gpus, size)
+        for _, group in ipairs(groups) do
+            group.linked = true
+        end
+    end
     for i, gpu in ipairs(gpus) do
         open[#open + 1] = gpu
         if #open == size then
-            rounds[gpu.domain] = (rounds[gpu.domain] or 0) + 1
-            local round = rounds[gpu.domain] + (local_cores[gpu.domain][1] and 0 or #gpus)
-            groups[#groups + 1], open = {gpus = open, turn = round * #gpus + i}, {}
+            groups[#groups + 1], open = open, {}
         elseif not gpus[i + 1] or gpus[i + 1].domain ~= gpu.domain then
             for _, odd in ipairs(open) do
                 rest[#rest + 1] = odd
@@ -51,22 +55,35 @@ local function deal_gpus(gpus, local_cores, ntasks)
             open = {}
         end
     end
-    -- The domains take turns, in case there are more groups than tasks.
-    table.sort(groups, function(a, b) return a.turn < b.turn end)
-    for i, gpu in ipairs(rest) do
-        if (i - 1) % size == 0 then
-            groups[#groups + 1] = {gpus = {}}
+    for _, gpu in ipairs(rest) do
+        open[#open + 1] = gpu
+        if #open == size then
+            open.scattered = true
+            groups[#groups + 1], open = open, {}
         end
-        table.insert(groups[#groups].gpus, gpu)
-    end
-    for i = #groups, ntasks + 1, -1 do
-        groups[i] = nil
     end
     return groups
 end
 
+-- Each task gets as many GPUs as under Flux's own plugin.
+local function deal_gpus(class, gpus, local_cores, ntasks)
+    local tasks, rounds = {}, {}
+    for i, group in ipairs(plan.groups(class, gpus, math.floor(#gpus / ntasks))) do
+        -- The domains take turns, in case there are more groups than tasks.
+        local domain = group[1].domain
+        rounds[domain] = (rounds[domain] or 0) + 1
+        local tier = group.scattered and 4 or (group.linked and 0 or 2) + (local_cores[domain][1] and 0 or 1)
+        tasks[i] = {gpus = group, turn = (tier * #gpus + rounds[domain]) * #gpus + i}
+    end
+    table.sort(tasks, function(a, b) return a.turn < b.turn end)
+    for i = #tasks, ntasks + 1, -1 do
+        tasks[i] = nil
+    end
+    return tasks
+end
+
 -- Tasks that do not divide evenly go where the most cores are left for each.
-local function share_gpus(gpus, local_cores, ntasks)
+local function share_gpus(_, gpus, local_cores, ntasks)
     local each, extra, load, tasks = math.floor(ntasks / #gpus), {}, {}, {}
     for _, gpu in ipairs(gpus) do
         load[gpu.domain] = (load[gpu.domain] or 0) + each
@@ -174,7 +191,7 @@ function plan.deal(class, cores, gpus, ntasks, wanted)
     end
     local local_cores = cores_by_domain(class, cores)
     local divide = #gpus >= ntasks and deal_gpus or share_gpus
-    local tasks = divide(plan.in_core_order(gpus), local_cores, ntasks)
+    local tasks = divide(class, plan.in_core_order(gpus), local_cores, ntasks)
     count_cores(class, tasks, local_cores, math.min(wanted, math.floor(#cores / ntasks)))
     pick_cores(class, tasks, cores)
     for i, task in ipairs(tasks) do

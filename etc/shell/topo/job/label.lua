@@ -41,7 +41,7 @@ local function read(text, fabric)
         return sets[cell]
     end
     local class = {
-        lanes = assert(sections.lanes),
+        lanes = assert(sections.lanes), links = sections.link,
         ncores = 0, runs = {}, domains = {}, domain_of = {}, gpus = {}, gpu_by_id = {}, nics = {},
     }
     for i, row in ipairs(rows(sections.cpus, 3)) do
