@@ -37,6 +37,7 @@ _COUNT = click.IntRange(1)
 @click.option("--topo-gpu", "gpu", metavar="POOL|MEMORY", help="GPU pools, or the least memory.")
 @click.option("--topo-together", "together", is_flag=True, help="One domain on each node.")
 @click.option("--topo-nic", "nic", is_flag=True, help="Only domains with a fast NIC.")
+@click.option("--topo-linked", "linked", is_flag=True, help="Each slot's GPUs linked.")
 @click.option("--topo-share", "share", is_flag=True, help="A share of a GPU; no isolation.")
 @path_option("--resources", metavar="R", help="Ask of the idle nodes in this R, with no instance.")
 @click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
@@ -59,6 +60,7 @@ def command(
     gpu: str | None,
     together: bool,
     nic: bool,
+    linked: bool,
     share: bool,
     resources: str | None,
     as_json: bool,
@@ -88,7 +90,7 @@ def command(
     duration = seconds_of(time_limit, "m")
     constraints = json.dumps(constraints_of(requires))
     gpu = None if gpu is None else gpu.strip().lower()
-    request = Request(shape, constraints, queue, policy, gpu, together, nic, share)
+    request = Request(shape, constraints, queue, policy, gpu, together, nic, share, linked)
     if resources is None:
         broker = Broker()
         answer = fit(request, live_snapshot(broker, load_settings()), broker, duration)

@@ -14,7 +14,7 @@ from flux_topo.explain.demand import Demand, planned_or_none
 from flux_topo.explain.options import options_of
 from flux_topo.explain.room import fits, room_for, slots_by_rank
 from flux_topo.explain.snapshot import Snapshot
-from flux_topo.graph.lanes import SUBSET, has_own_nic
+from flux_topo.graph.lanes import LINKED, LINKED_WIDE, SUBSET, has_own_nic
 from flux_topo.model.hostlist import brief
 from flux_topo.model.resources import Kind
 from flux_topo.placement.constraints import matching
@@ -123,7 +123,7 @@ def _variations(request: Request, snapshot: Snapshot) -> Iterator[Request]:
         cores = -(-shape.cores // shape.gpus)
         yield request._replace(shape=Shape(shape.nodes, shape.slots * shape.gpus, cores, 1))
     if request.insists:
-        yield request._replace(together=False, nic=False)
+        yield request._replace(together=False, nic=False, linked=False)
         yield request._replace(gpu=None)
     if shape.gpus:
         yield request._replace(policy="prefer")
@@ -172,6 +172,8 @@ def _progress(demand: Demand, snapshot: Snapshot) -> str:
 def _place(demand: Demand) -> str:
     """The least that its policy asks of a slot."""
     needs = demand.rungs[-1].form.needs
+    if demand.rungs[-1].form.lanes & {*LINKED, *LINKED_WIDE}:
+        return "one linked set"
     if any(need.type == "core" for need in needs):
         return "one node"
     return "one domain" if demand.rungs[0].placement == "aligned" else "as few domains as hold them"

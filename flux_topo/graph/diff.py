@@ -28,8 +28,8 @@ class Description(NamedTuple):
 
 
 class Change(NamedTuple):
-    #: host-added, host-gone, topology, cores, nics, or of a GPU: added, gone, moved, replaced,
-    #: repartitioned, renumbered.
+    #: host-added, host-gone, topology, cores, nics, links, or of a GPU: added, gone, moved,
+    #: replaced, repartitioned, renumbered.
     kind: str
     text: str
 
@@ -100,6 +100,11 @@ def _class_changes(old: NodeClass, new: NodeClass) -> Iterator[Change]:
     was, now = ({(n.name, n.pci, n.domain, n.fast) for n in node.nics} for node in (old, new))
     if names := sorted({name for name, *_ in was ^ now}):
         yield Change("nics", f"NICs are new, gone or moved: {', '.join(names)}")
+    if old.linked != new.linked and len(old.gpus) == len(new.gpus):
+        before, after = (
+            " ".join(f"[{_ids(s)}]" for s in n.linked) or "unknown" for n in (old, new)
+        )
+        yield Change("links", f"the linked GPUs were {before}, and are {after}")
 
 
 def _gpu_changes(old: Kind, new: Kind) -> Iterator[Change]:

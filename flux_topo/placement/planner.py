@@ -15,6 +15,7 @@ from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.constraints import matching
 from flux_topo.placement.forms import Form
 from flux_topo.placement.ladders import Ladders, Nodes, Rung
+from flux_topo.placement.linked import needs_no_lane, only_linked, with_links_first
 from flux_topo.placement.pools import (
     Access,
     access_of,
@@ -54,6 +55,12 @@ class _Choice(NamedTuple):
     rungs: list[Rung]
     #: Kinds on which Fluxion could find room that the job must not have.
     unfit: frozenset[Kind]
+
+    def ranks(self) -> frozenset[int]:
+        """Return the ranks on which some rung fits."""
+        ladders, rungs = self.ladders, self.rungs[::-1]
+        usable = (k for k in ladders.nodes if any(ladders.slots_on(r.form, k) for r in rungs))
+        return frozenset(rank for kind in usable for rank in ladders.nodes[kind])
 
     def fits_without(self, ranks: frozenset[int]) -> bool:
         rest = {kind: own - ranks for kind, own in self.ladders.nodes.items()}
@@ -98,15 +105,13 @@ def plan(request: Request, cluster: Cluster) -> Plan:
                 break
 
     ladders, rungs, unfit = choice
-    usable = (k for k in ladders.nodes if any(ladders.slots_on(r.form, k) for r in reversed(rungs)))
-    ranks = frozenset(rank for kind in usable for rank in ladders.nodes[kind])
     barred = kept_off.union(*(search.nodes[kind] for kind in unfit))
     if access.closed or request.insists:
         # A pool that its queue requires is no wish of its own.
         own = access if request.insists else access._replace(wanted=None)
         barred |= other_gpus_in_queues(cluster, own) - eligible
     note = _note(rungs[0], policy, cluster) if shape.gpus and not shape.exclusive else None
-    return Plan(policy, ladders.shape, tuple(rungs), note, ranks, tuple(sorted(barred)))
+    return Plan(policy, ladders.shape, tuple(rungs), note, choice.ranks(), tuple(sorted(barred)))
 
 
 @dataclass(frozen=True)
@@ -118,9 +123,26 @@ class _Search:
     nodes: Nodes
     #: Stay out of the domains that are kept for large jobs.
     small: bool = False
+    #: Use only nodes on which any GPUs that the job could get are linked.
+    all_linked: bool = False
 
     def choose(self, shape: Shape) -> _Choice | None:
         """None when the nodes could not run `shape` under the policy, even if they were empty."""
+        choice = self._by_policy(shape)
+        if choice is None or choice.ladders.shape.gpus < 2:
+            return choice
+        ladders, rungs, _ = choice
+        if not self.request.linked:
+            as_it_is = shape.exclusive or self.policy == "none"
+            return choice if as_it_is else choice._replace(rungs=with_links_first(ladders, rungs))
+        # Nodes whose GPUs are all linked have no lanes for links, so a job uses one sort or other.
+        by_lane = choice._replace(rungs=[] if shape.exclusive else only_linked(ladders, rungs))
+        by_node = replace(self, all_linked=True)._by_policy(shape)
+        if able := [one for one in (by_node, by_lane) if one and one.rungs]:
+            return max(able, key=lambda one: len(one.ranks()))
+        return replace(self, policy="prefer").choose(shape) if self.policy == "wait" else None
+
+    def _by_policy(self, shape: Shape) -> _Choice | None:
         if self.request.together:
             tried = (_within(self._allowed(joined), 1) for joined in self._joined(shape))
             return next(filter(None, tried), None)
@@ -166,6 +188,8 @@ class _Search:
     def _suits(self, kind: Kind, gpu_ids: list[int], shape: Shape) -> bool:
         """Whether the job may have whatever Fluxion could pick on `kind`."""
         node, access, nic = kind.node_class, self.access, self.request.nic
+        if self.all_linked and shape.gpus > 1 and not needs_no_lane(kind, gpu_ids, shape):
+            return False
         if shape.gpus and not shape.exclusive:
             if node is None:
                 return access.admits(None) and not nic
@@ -280,7 +304,7 @@ def _plan_unknown_form(
     request: Request, policy: str, access: Access, eligible: frozenset[int], cluster: Cluster
 ) -> Plan:
     """We cannot tell what it takes from a node, so it stays off every node with a closed GPU."""
-    if request.policy in STRICT_POLICIES or request.together or request.nic:
+    if request.policy in STRICT_POLICIES or request.together or request.nic or request.linked:
         raise NeverFits("topology options need plain counts of nodes, slots, cores and GPUs")
     barred = with_other_gpus(cluster, access)
     return Plan(policy, ranks=eligible - barred, barred=tuple(sorted(barred)))
@@ -306,7 +330,8 @@ def _refusal(
 ) -> str:
     terms = [f"policy {policy}"] * (policy in STRICT_POLICIES and shape.gpus > 0)
     terms += [f"--topo-gpu={request.gpu}"] * (request.gpu is not None)
-    terms += [f"--topo-{name}" for name in ("together", "nic", "share") if getattr(request, name)]
+    flags = "together", "nic", "share", "linked"
+    terms += [f"--topo-{name}" for name in flags if getattr(request, name)]
     what = f"with {' and '.join(terms)}" if terms else "outside the reserved and shared pools"
     if cluster.lanes_off:
         return f"{shape} cannot be placed {what} at present: {cluster.lanes_off}"

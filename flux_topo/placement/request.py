@@ -52,11 +52,12 @@ class Request(NamedTuple):
     together: bool = False
     nic: bool = False
     share: bool = False
+    linked: bool = False
 
     @property
     def insists(self) -> bool:
         """Whether it asks for something that no policy may give up."""
-        return self.gpu is not None or self.together or self.nic or self.share
+        return self.gpu is not None or self.together or self.nic or self.share or self.linked
 
     @property
     def may_get_gpus(self) -> bool:
