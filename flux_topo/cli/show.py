@@ -12,6 +12,7 @@ from flux_topo.cli.progress import counter
 from flux_topo.discover import discover_live
 from flux_topo.files import atomic_output
 from flux_topo.model.nodeclass import LEVELS
+from flux_topo.settings import load_settings
 from flux_topo.show import svg, terminal
 from flux_topo.show.picture import pictures_of_records
 from flux_topo.show.sources import pictures_of_paths
@@ -21,7 +22,9 @@ from flux_topo.show.sources import pictures_of_paths
 @path_argument("paths", metavar="[FILE|DIR]...", nargs=-1)
 @path_option("--xml", metavar="FILE", multiple=True, help="An hwloc XML file.")
 @path_option("--svg", "image", metavar="FILE", help="Write an SVG image; - is standard output.")
-@click.option("--domain", type=click.Choice(LEVELS, False), help="What counts as local [numa].")
+@click.option(
+    "--domain", type=click.Choice(LEVELS, False), help="What counts as local [the site's]."
+)
 def command(
     paths: tuple[str, ...], xml: tuple[str, ...], image: str | None, domain: str | None
 ) -> None:
@@ -37,12 +40,13 @@ def command(
       flux-topo show nodes/ --domain socket
       flux resource R | flux-topo show -
     """
+    level = domain or load_settings().graph.domain
     if xml or paths:
         with counter("nodes read") as progress:
-            pictures = pictures_of_paths(xml + paths, domain, progress)
+            pictures = pictures_of_paths(xml + paths, level, progress, forced=domain is not None)
     else:
         record = discover_live()
-        pictures = pictures_of_records([(str(record.hostname), record)], domain or "numa")
+        pictures = pictures_of_records([(str(record.hostname), record)], level)
     if image is None:
         click.echo(terminal.draw(pictures, shutil.get_terminal_size().columns, sys.stdout.encoding))
     else:

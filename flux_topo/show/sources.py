@@ -16,9 +16,12 @@ from flux_topo.validate.labels import check_labels
 
 
 def pictures_of_paths(
-    paths: Sequence[str], level: str | None, progress: Callable[[int, int], None]
+    paths: Sequence[str], level: str, progress: Callable[[int, int], None], *, forced: bool
 ) -> list[Picture]:
-    """The classes in inventories, XML files, node records and R. `level` is NUMA by default."""
+    """Return the classes in inventories, XML files, node records and R.
+
+    An R is drawn by its own level. If `level` is `forced`, the two must agree.
+    """
     records: list[tuple[str, NodeRecord]] = []
     pictures: list[Picture] = []
     for path in paths:
@@ -27,10 +30,10 @@ def pictures_of_paths(
             continue
         found, name = read_node_or_resources(path), display_name(path)
         if isinstance(found, ResourceSet):
-            pictures += _of_r(found, name, level)
+            pictures += _of_r(found, name, level if forced else None)
         else:
             records.append((found.hostname or os.path.basename(name).partition(".")[0], found))
-    return pictures_of_records(records, level or "numa") + pictures
+    return pictures_of_records(records, level) + pictures
 
 
 def _of_r(resources: ResourceSet, name: str, level: str | None) -> list[Picture]:

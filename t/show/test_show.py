@@ -123,3 +123,12 @@ def test_the_table_has_a_row_for_each_thing():
 )
 def test_other_files_are_refused(text, cause):
     assert cause in refusal("show", "-", stdin=text)
+
+
+def test_the_sites_domain_level_applies_to_records_and_not_to_r(tmp_path):
+    (tmp_path / "topo.toml").write_text('graph.domain = "l3"')
+    env = {"FLUX_TOPO_CONFIG": tmp_path / "topo.toml"}
+    assert ", by l3" in topo("show", SAMPLE, env=env).stdout
+    assert ", by socket" in topo("show", SAMPLE, "--domain=socket", env=env).stdout
+    r = topo("encode", "--xml", SAMPLE, "--hosts=n0").stdout
+    assert ", by NUMA node" in topo("show", "-", stdin=r, env=env).stdout
