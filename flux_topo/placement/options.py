@@ -11,11 +11,20 @@ from flux_topo.errors import InputError
 from flux_topo.settings import POLICIES
 
 #: What a user may put under attributes.system.topo.
-_OPTIONS = {"policy": str, "gpu": str, "together": bool, "nic": bool, "share": bool}
+_OPTIONS = {"policy": str, "gpu": str} | dict.fromkeys(("together", "nic", "share", "linked"), bool)
 #: What the rewrite adds there.
 RESULTS = ("placement", "note", "requested")
 #: What the job shell reads under `-o topo`.
-_SHELL_OPTIONS = ("verify", "nic", "report", "masks", "gpu-names", "openmp", "threads-per-core")
+_SHELL_OPTIONS = (
+    "verify",
+    "nic",
+    "fabric",
+    "report",
+    "masks",
+    "gpu-names",
+    "openmp",
+    "threads-per-core",
+)
 
 
 def options_in(system: Mapping[str, Any]) -> dict[str, Any]:
