@@ -11,8 +11,9 @@ from flux_topo.discover.inventory import read_inventory
 from flux_topo.errors import InputError
 from flux_topo.files import display_name
 from flux_topo.graph.from_records import amended, new_cluster, read_to_amend
-from flux_topo.graph.node_stream import roster_alike, roster_of
+from flux_topo.graph.node_stream import Roster, roster_alike, roster_of
 from flux_topo.graph.output import write_resources
+from flux_topo.graph.switch_file import read_switches
 from flux_topo.model import hostlist
 from flux_topo.model.hostlist import Hostlist
 from flux_topo.model.label import LANE_SETS
@@ -27,7 +28,8 @@ from flux_topo.validate.labels import check_encodable
 @path_option("--xml", metavar="FILE", help="One hwloc XML file or node record, for all hosts.")
 @path_option("--inventory", metavar="DIR", help="A directory of HOST.json or HOST.xml files.")
 @click.option("--hosts", metavar="HOSTLIST", help="The hosts, in rank order.")
-@path_option("--amend", metavar="R", help="Keep this R's ranks, properties, cores and GPUs.")
+@path_option("--amend", metavar="R", help="Add the topology to this R, and keep all that it has.")
+@path_option("--switches", metavar="FILE", help="Slurm's topology.conf, or a host-to-rack table.")
 @click.option("--domain", type=click.Choice(LEVELS, False), help="What counts as local [numa].")
 @click.option(
     "--lanes",
@@ -41,6 +43,7 @@ def command(
     inventory: str | None,
     hosts: str | None,
     amend: str | None,
+    switches: str | None,
     domain: str | None,
     lanes: str | None,
     graph_only: bool,
@@ -54,6 +57,7 @@ def command(
     Examples:
       flux-topo encode --xml node.xml --hosts 'n[0-3]' > R.json
       flux-topo encode --inventory nodes/ --amend R.json -o R.json
+      flux-topo encode --inventory nodes/ --switches /etc/slurm/topology.conf
       flux-topo encode --xml node.xml --hosts 'n[0-9999]' --lanes none
     """
     if xml and inventory:
@@ -64,10 +68,10 @@ def command(
     names = None if hosts is None else _distinct(Hostlist(hosts))
     flat = ""
     if amend:
-        old, other_keys = read_to_amend(amend)
+        old, site, other_keys = read_to_amend(amend)
         resources = amended(old, _records_for(old, amend, xml, inventory, names), settings)
         flat = resources.hostlist(resources.hosts.keys() - resources.labels.keys())
-        roster = roster_of(resources)
+        roster = roster_of(resources, site)
         roster.document.update(other_keys)
     elif inventory:
         roster = roster_of(new_cluster(_inventory(inventory, names), settings))
@@ -76,9 +80,21 @@ def command(
         if names is None and not hostlist.is_name(record.hostname or ""):
             raise InputError(f"{xml or 'this node'} has no usable host name; give --hosts")
         roster = roster_alike(record, names or Hostlist(record.hostname or ""), settings)
+    roster = _with_switches(roster, switches or settings.graph.switches)
     write_resources(roster, output, graph_only=graph_only)
     if flat:
         click.echo(f"flux-topo: left without topology: {flat}", err=True)
+    if members := {host for own in roster.site.switches.values() for host in own}:
+        loose = hostlist.encode(node.host for node in roster.nodes() if node.host not in members)
+        if loose:
+            click.echo(f"flux-topo: under no switch: {hostlist.brief(loose)}", err=True)
+
+
+def _with_switches(roster: Roster, path: str | None) -> Roster:
+    site = roster.site.with_switches(read_switches(path, (node.host for node in roster.nodes())))
+    if site.switches and not roster.layout.types:
+        raise InputError("switches need a graph: give --lanes lean, or --switches none")
+    return roster._replace(site=site)
 
 
 def _distinct(names: Hostlist) -> Hostlist:

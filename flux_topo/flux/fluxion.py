@@ -8,6 +8,7 @@ from typing import Any
 from flux_topo.flux.broker import TIMEOUT, Broker, RpcError
 from flux_topo.graph.labelling import FULL_LANES_UP_TO
 from flux_topo.graph.lanes import CLUSTER, LAYOUT_PROPERTY, Layout, is_lane, layout_of
+from flux_topo.graph.switches import NOTES_PATH, SWITCHES_PROPERTY
 from flux_topo.model.resources import ResourceSet
 
 RESOURCE, FEASIBILITY = "sched-fluxion-resource", "sched-fluxion-feasibility"
@@ -65,12 +66,24 @@ def check_feasible(broker: Broker, jobspec: Any) -> None:
 
 
 def holds_layout(broker: Broker, layout: Layout, timeout: float = TIMEOUT) -> bool:
-    """Return whether Fluxion's graph has these lanes."""
-    key = {"gp_resource_path": CLUSTER, "gp_key": LAYOUT_PROPERTY}
+    """Return whether Fluxion's graph has these lanes. A site's root may have another name."""
+    found = (_property(broker, path, LAYOUT_PROPERTY, timeout) for path in (CLUSTER, NOTES_PATH))
+    digest = next(filter(None, found), None)
+    return digest is not None and (layout.outdated or digest == layout.digest)
+
+
+def held_switches(broker: Broker, timeout: float = TIMEOUT) -> str:
+    """Return the switches of Fluxion's graph, as `switches_in` reads them."""
+    return _property(broker, NOTES_PATH, SWITCHES_PROPERTY, timeout) or ""
+
+
+def _property(broker: Broker, path: str, name: str, timeout: float) -> str | None:
+    key = {"gp_resource_path": path, "gp_key": name}
     try:
-        answer = broker.rpc(f"{RESOURCE}.get_property", key, rank=0, timeout=timeout)
+        return str(
+            broker.rpc(f"{RESOURCE}.get_property", key, rank=0, timeout=timeout)["values"][0]
+        )
     except RpcError as error:
         if error.errno == errno.ENOENT:
-            return False
+            return None
         raise
-    return bool(layout.outdated or answer.get("values") == [layout.digest])

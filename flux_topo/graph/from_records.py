@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from flux_topo.errors import InputError
-from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, read_text
+from flux_topo.files import StrPath, display_name
 from flux_topo.graph.labelling import site_class, whole_host, with_classes, without_topology
-from flux_topo.graph.lanes import foreign_types
+from flux_topo.graph.os_cores import without_os_cores
+from flux_topo.graph.site_graph import SiteGraph, read_site_graph
 from flux_topo.model.idset import Ids
-from flux_topo.model.loading import parse_without_graph
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import NodeClass
 from flux_topo.model.resources import Host, ResourceSet
@@ -24,25 +24,18 @@ def new_cluster(records: Mapping[str, NodeRecord], settings: Settings) -> Resour
     wholes = {id(node): node for node in classes.values()}
     ids = {key: whole_host("", node)[1:] for key, node in wholes.items()}
     hosts = {rank: Host(name, *ids[id(classes[rank])]) for rank, name in zip(classes, records)}
-    return with_classes(ResourceSet(hosts), classes, settings.graph.lanes)
+    labelled = with_classes(ResourceSet(hosts), classes, settings.graph.lanes)
+    return without_os_cores(labelled, settings.graph.os_cores)
 
 
-def read_to_amend(path: StrPath) -> tuple[ResourceSet, dict[str, Any]]:
-    """The R in `path`, and its top-level keys that are not Flux's."""
-    name, foreign = display_name(path), set[str]()
-    text = read_text(path, MAX_LARGE_FILE)
-    try:
-        document = parse_without_graph(text, name, lambda x, _: foreign.update(foreign_types(x)))
-    except (KeyError, TypeError, AttributeError):
-        raise InputError(f"{name}: its graph is malformed; flux-topo validate says where") from None
-    if foreign:
-        raise InputError(
-            f"{name}: its graph has {min(foreign)} vertices, which would be lost;"
-            " if that is meant, take out its scheduling key"
-        )
+def read_to_amend(path: StrPath) -> tuple[ResourceSet, SiteGraph, dict[str, Any]]:
+    """Return the R in `path`, the site's part of its graph, and its keys that are not Flux's."""
+    name = display_name(path)
+    document, site = read_site_graph(path)
     resources = ResourceSet.from_json(document, name)
     own = "version", "execution", "scheduling"
-    return resources, {key: value for key, value in document.items() if key not in own}
+    others = {key: value for key, value in document.items() if key not in own}
+    return site.without_withheld_cores(resources), site, others
 
 
 def amended(
@@ -63,7 +56,9 @@ def amended(
             hosts[rank] = hosts[rank]._replace(gpus=offered[id(node)])
             classes[rank] = node
     flat = without_topology(resources)
-    return with_classes(replace(flat, hosts=hosts), classes, settings.graph.lanes)
+    labelled = with_classes(replace(flat, hosts=hosts), classes, settings.graph.lanes)
+    ranks = {rank for rank, host in hosts.items() if host.name in records}
+    return without_os_cores(labelled, settings.graph.os_cores, ranks)
 
 
 def _with_shares(ids: Ids, old: NodeClass | None, new: NodeClass) -> Ids:

@@ -9,10 +9,10 @@ so a change to it needs a new `GRAPH_VERSION`.
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from flux_topo.graph.places import NO_DOMAIN, Place, domains_of, places_of
 from flux_topo.model.idset import Ids
@@ -82,14 +82,6 @@ def layout_of(resources: ResourceSet) -> Layout:
 
 def is_lane(vertex_type: str) -> bool:
     return vertex_type in (DOMAIN, LANE) or vertex_type.startswith("lane-")
-
-
-def foreign_types(vertices: Iterable[Any]) -> set[str]:
-    """The types among JGF vertices, such as ssd, that our graph in their place would lose."""
-    types = {vertex["metadata"]["type"] for vertex in vertices}
-    return {
-        name for name in types - {"cluster", "rack", "node", "core", "gpu"} if not is_lane(name)
-    }
 
 
 def has_own_nic(node: NodeClass, gpu: ClassGpu) -> bool:

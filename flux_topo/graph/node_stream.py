@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from flux_topo.graph.from_records import new_cluster
 from flux_topo.graph.labelling import lane_set, with_current_labels
 from flux_topo.graph.lanes import Layout, layout_of
+from flux_topo.graph.site_graph import SiteGraph
 from flux_topo.model import hostlist
 from flux_topo.model.hostlist import Hostlist
 from flux_topo.model.node import NodeRecord
@@ -30,9 +31,10 @@ class Roster(NamedTuple):
     size: int
     #: In the order of their ranks.
     nodes: Callable[[], Iterator[Entry]]
+    site: SiteGraph = SiteGraph()
 
 
-def roster_of(resources: ResourceSet) -> Roster:
+def roster_of(resources: ResourceSet, site: SiteGraph | None = None) -> Roster:
     resources = with_current_labels(resources)
 
     def nodes() -> Iterator[Entry]:
@@ -43,7 +45,8 @@ def roster_of(resources: ResourceSet) -> Roster:
             yield Entry(rank, host.name, resources.kind_of(rank), properties.get(rank, ()))
 
     kinds = tuple(resources.kinds)
-    return Roster(resources.to_json(), layout_of(resources), kinds, len(resources.hosts), nodes)
+    size, site = len(resources.hosts), site or SiteGraph()
+    return Roster(resources.to_json(), layout_of(resources), kinds, size, nodes, site)
 
 
 def roster_alike(record: NodeRecord, hosts: Hostlist, settings: Settings) -> Roster:

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
 from typing import IO, NamedTuple
 
 from flux_topo.graph.blueprint import Blueprint, blueprint_of
 from flux_topo.graph.lanes import CLUSTER, LAYOUT_PROPERTY, Layout
+from flux_topo.graph.merge import merged
 from flux_topo.graph.node_stream import Entry, Roster
+from flux_topo.graph.switches import (
+    Switches,
+    SwitchVertex,
+    notes_of,
+    notes_vertex,
+    switch_vertices,
+    with_only,
+)
 from flux_topo.model.resources import Kind
 
 Draw = Callable[[Kind, Layout], Blueprint]
@@ -19,17 +28,17 @@ _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def write_r(roster: Roster, stream: IO[str], draw: Draw = blueprint_of) -> None:
-    """Write R, with the graph under ``scheduling`` if its labels call for one."""
+    """Write R, with the graph under ``scheduling`` if its labels or the site call for one."""
     stream.write(_dumps(roster.document)[:-1])
-    if roster.layout.types:
+    if roster.layout.types or roster.site.scheduling:
         stream.write(',"scheduling":')
-        stream.writelines(_graph(roster, draw))
+        stream.writelines(_whole_graph(roster, draw))
     stream.write("}\n")
 
 
 def write_graph(roster: Roster, stream: IO[str], draw: Draw = blueprint_of) -> None:
     """Write the graph alone."""
-    stream.writelines(_graph(roster, draw))
+    stream.writelines(_whole_graph(roster, draw))
     stream.write("\n")
 
 
@@ -40,10 +49,17 @@ def stem_and_number(host: str) -> tuple[str, str]:
     return stem or host, str(int(digits)) if 0 < len(digits) < 19 else "-1"
 
 
+def _whole_graph(roster: Roster, draw: Draw) -> Iterable[str]:
+    if roster.site.scheduling is None:
+        return _graph(roster, draw)
+    ours = json.loads("".join(_graph(roster, draw)))
+    return [_dumps(merged(ours, roster.site.scheduling, lanes=bool(roster.layout.types)))]
+
+
 def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
     """Leaves out all that Fluxion's reader defaults, which is a third of the bytes."""
     templates = {kind: _Template(draw(kind, roster.layout)) for kind in roster.kinds}
-
+    top = _Top(roster)
     cluster = {
         "type": "cluster",
         "id": 0,
@@ -51,14 +67,56 @@ def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
         "properties": {LAYOUT_PROPERTY: roster.layout.digest},
     }
     yield '{"graph":{"nodes":[' + _dumps({"id": "0", "metadata": cluster})
-    for template, entry, ids in _numbered(roster, templates):
+    yield from top.vertices()
+    for template, entry, ids in _numbered(roster, templates, top):
         yield template.vertices(entry, ids)
     yield '],"edges":['
     comma = ""
-    for template, _, ids in _numbered(roster, templates):
+    for template, _, ids in _numbered(roster, templates, top):
         yield f'{comma}{{"source":"0","target":"{ids.node}{template.edges(ids)}"}}'
         comma = ","
+    yield from top.edges()
     yield "]}}"
+
+
+class _Top:
+    """The switches between the cluster and its nodes.
+
+    They have lower ids than the nodes, so a job that names none never goes through one. Nodes are
+    numbered by their switch, so that Fluxion fills one switch after another.
+    """
+
+    def __init__(self, roster: Roster) -> None:
+        self._switches: Switches = {}
+        #: By rank. Empty when nodes are numbered in the order of their ranks.
+        self.node_ids: dict[int, int] = {}
+        self._ids_by_host: dict[str, list[int]] = {}
+        self._vertices: list[SwitchVertex] = []
+        if roster.layout.types and roster.site.switches:
+            names = {entry.rank: entry.host for entry in roster.nodes()}
+            self._switches = with_only(roster.site.switches, {*names.values()})
+            self._vertices = [*switch_vertices(self._switches)]
+            place = {host: i for i, hosts in enumerate(self._switches.values()) for host in hosts}
+            ordered = sorted(names, key=lambda rank: place.get(names[rank], -1))
+            for number, rank in enumerate(ordered, self.size + 1):
+                self.node_ids[rank] = number
+                self._ids_by_host.setdefault(names[rank], []).append(number)
+
+    @property
+    def size(self) -> int:
+        return len(self._vertices) + bool(self._vertices)
+
+    def vertices(self) -> Iterator[str]:
+        notes = [notes_vertex(notes_of(self._switches))] if self._vertices else []
+        for i, metadata in enumerate([*(vertex.metadata for vertex in self._vertices), *notes], 1):
+            yield "," + _dumps({"id": str(i), "metadata": metadata})
+
+    def edges(self) -> Iterator[str]:
+        for i, vertex in enumerate(self._vertices, 1):
+            yield f',{{"source":"0","target":"{i}"}}'
+            nodes = (number for host in vertex.hosts for number in self._ids_by_host[host])
+            for target in *nodes, *(position + 1 for position in vertex.vertices):
+                yield f',{{"source":"{i}","target":"{target}"}}'
 
 
 class _Ids(NamedTuple):
@@ -70,16 +128,17 @@ class _Ids(NamedTuple):
 
 
 def _numbered(
-    roster: Roster, templates: Mapping[Kind, _Template]
+    roster: Roster, templates: Mapping[Kind, _Template], top: _Top
 ) -> Iterator[tuple[_Template, Entry, _Ids]]:
     """Nodes get the shortest ids, since half of all edges start at one."""
     digits = len(str(8 * max((template.size for template in templates.values()), default=0)))
     tails = [str(number).zfill(digits) for number in range(10**digits)]
-    head, used = roster.size // len(tails) + 1, 0
+    head, used = (top.size + roster.size) // len(tails) + 1, 0
     for node, entry in enumerate(roster.nodes(), 1):
         template = templates[entry.kind]
         if used + template.size > len(tails):
             head, used = head + 1, 0
+        node = top.node_ids.get(entry.rank, node)
         yield template, entry, _Ids(node, str(head), tails[used : used + template.size])
         used += template.size
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
 from flux_topo.flux.versions import GRAPH_IN_CHILD, fluxion_version
-from flux_topo.graph.lanes import foreign_types
 from flux_topo.graph.node_stream import roster_of
+from flux_topo.graph.site_graph import SiteGraph, site_graph_of
 from flux_topo.graph.writer import write_r
 from flux_topo.instance.allocation import Grant
 from flux_topo.model.resources import ResourceSet
@@ -30,31 +30,44 @@ def why_no_graph(resources: ResourceSet, grant: Grant | None) -> str | None:
     return None
 
 
-def lost_types(document: Mapping[str, Any]) -> list[str]:
-    """The types in the graph of an R that are not ours."""
-    return sorted(foreign_types(document.get("scheduling", {}).get("graph", {}).get("nodes", ())))
+def site_graph_in(document: Mapping[str, Any], grant: Grant | None) -> SiteGraph:
+    """Return the site's part of the graph in an instance's whole R, in that R's ranks and ids."""
+    site = site_graph_of(document)
+    if grant is None or not grant.has_graph:
+        return site
+    own = ResourceSet.from_json(document, "the instance's R")
+    _translate(site.vertices, grant.resources, own)
+    return SiteGraph(site.scheduling)
 
 
-def write_for_fluxion(resources: ResourceSet, grant: Grant | None, stream: IO[str]) -> None:
+def write_for_fluxion(
+    resources: ResourceSet, grant: Grant | None, stream: IO[str], site: SiteGraph | None = None
+) -> None:
     """Write R with its graph.
 
     When the instance's job has a graph, Fluxion takes any graph to be that one, and translates its
     ranks and cores from the parent's. So we translate ours to the parent's first.
     """
     if grant is None or not grant.has_graph:
-        write_r(roster_of(resources), stream)
+        write_r(roster_of(resources, site), stream)
         return
-    write_r(roster_of(resources), plain := io.StringIO())
+    write_r(roster_of(resources, site), plain := io.StringIO())
     document = json.loads(plain.getvalue())
-    ranks = dict(zip(resources.hosts, grant.resources.hosts))
-    for vertex in document.get("scheduling", {}).get("graph", {}).get("nodes", ()):
+    vertices = document.get("scheduling", {}).get("graph", {}).get("nodes", ())
+    _translate(vertices, resources, grant.resources)
+    stream.write(json.dumps(document))
+
+
+def _translate(vertices: Iterable[Any], old: ResourceSet, new: ResourceSet) -> None:
+    """Give `vertices` the ranks and core ids that their resources have in `new`."""
+    ranks = dict(zip(old.hosts, new.hosts))
+    for vertex in vertices:
         metadata = vertex["metadata"]
         if (rank := metadata.get("rank")) in ranks:
             metadata["rank"] = ranks[rank]
             if metadata["type"] == "core":
-                place = resources.hosts[rank].cores.index(metadata["id"])
-                metadata["id"] = grant.resources.hosts[ranks[rank]].cores[place]
-    stream.write(json.dumps(document))
+                place = old.hosts[rank].cores.index(metadata["id"])
+                metadata["id"] = new.hosts[ranks[rank]].cores[place]
 
 
 def write_for_another(resources: ResourceSet, old: Mapping[str, Any], stream: IO[str]) -> None:

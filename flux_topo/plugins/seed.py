@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from flux_topo.errors import InputError, TopoError
+from flux_topo.errors import InputError
 from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.config import topo_config
@@ -48,11 +48,10 @@ class Seed:
         if not fluxion:
             load_r(broker, lambda stream: write_r.write_for_another(resources, own_r, stream))
             return problem
-        if foreign := write_r.lost_types(own_r):
-            raise TopoError(f"the parent's graph has {', '.join(foreign)}, which ours would lose")
+        site = write_r.site_graph_in(own_r, grant)
         if lanes:  # Followers take their config from rank 0.
             broker.load_config(topo_config(broker.config(), resources))
-        load_r(broker, lambda stream: write_r.write_for_fluxion(resources, grant, stream))
+        load_r(broker, lambda stream: write_r.write_for_fluxion(resources, grant, stream, site))
         return problem
 
     def _problem(self, resources: ResourceSet, wants_graph: bool) -> str | None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.errors import InputError
 from flux_topo.graph.lanes import DOMAIN, is_lane
+from flux_topo.graph.switches import NOTES
 from flux_topo.model.node import PciAddress
 from flux_topo.validate.tables import NO_RANK, Shape, Tables
 
@@ -69,7 +70,7 @@ class Graph:
             members = dict(tables.by_rank)
             if not needs_ranks and list(members) == [NO_RANK]:
                 members = self._by_path()
-            outside = members.pop(NO_RANK, [])
+            outside = [i for i in members.pop(NO_RANK, []) if tables.shapes[i].type != NOTES]
             early = [*self._dangling(), *self._find_nodes(members), *self._rankless(outside)]
             yield from early or self._structure(outside)
             yield from self._unique_ids()
