@@ -13,7 +13,7 @@ from flux_topo.files import StrPath, read_text
 from flux_topo.model.label import LANE_SETS
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.settings.health import HealthSettings
-from flux_topo.settings.keys import build, flag, integer, one_of, table, tables
+from flux_topo.settings.keys import build, file_name, flag, integer, one_of, table, tables
 
 VERSION = 1
 STRICT_POLICIES = ("restricted", "single-numa-node")
@@ -26,6 +26,8 @@ class GraphSettings:
     domain: str = one_of("numa", LEVELS)
     lanes: str = one_of("auto", ("auto", *LANE_SETS))
     keep_domains: int = integer(0, 0, 64)
+    os_cores: int | None = integer(None, 0, 1 << 16)
+    switches: str | None = file_name()
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,8 @@ class Settings:
     def with_graph(self, domain: str | None, lanes: str | None) -> Settings:
         """These settings, with a command's choices in place of the site's."""
         chosen = {"domain": domain or self.graph.domain, "lanes": lanes or self.graph.lanes}
-        graph = replace(build(GraphSettings, chosen), keep_domains=self.graph.keep_domains)
-        return replace(self, graph=graph)
+        checked = build(GraphSettings, chosen)
+        return replace(self, graph=replace(self.graph, domain=checked.domain, lanes=checked.lanes))
 
 
 def find_settings() -> str | None:

@@ -47,6 +47,12 @@ def one_of(default: str | None, choices: Sequence[str]) -> Any:
     )
 
 
+def file_name() -> Any:
+    return _key(
+        None, "the path of a file", lambda value: isinstance(value, str) and value != "", str
+    )
+
+
 def flag(default: bool) -> Any:
     return _key(default, "true or false", lambda value: isinstance(value, bool), bool)
 
