@@ -38,6 +38,7 @@ _COUNT = click.IntRange(1)
 @click.option("--topo-together", "together", is_flag=True, help="One domain on each node.")
 @click.option("--topo-nic", "nic", is_flag=True, help="Only domains with a fast NIC.")
 @click.option("--topo-share", "share", is_flag=True, help="A share of a GPU; no isolation.")
+@click.option("--topo-switch", "switch", is_flag=True, help="All nodes under one leaf switch.")
 @path_option("--resources", metavar="R", help="Ask of the idle nodes in this R, with no instance.")
 @click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
 @click.pass_context
@@ -60,6 +61,7 @@ def command(
     together: bool,
     nic: bool,
     share: bool,
+    switch: bool,
     resources: str | None,
     as_json: bool,
 ) -> None:
@@ -88,7 +90,7 @@ def command(
     duration = seconds_of(time_limit, "m")
     constraints = json.dumps(constraints_of(requires))
     gpu = None if gpu is None else gpu.strip().lower()
-    request = Request(shape, constraints, queue, policy, gpu, together, nic, share)
+    request = Request(shape, constraints, queue, policy, gpu, together, nic, share, switch)
     if resources is None:
         broker = Broker()
         answer = fit(request, live_snapshot(broker, load_settings()), broker, duration)

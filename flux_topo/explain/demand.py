@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.errors import NeverFits
 from flux_topo.explain.snapshot import NO_REWRITE, Snapshot
+from flux_topo.graph.switches import SWITCH
 from flux_topo.placement.constraints import matching
 from flux_topo.placement.forms import Form
 from flux_topo.placement.ladders import Rung
@@ -23,6 +24,8 @@ class Demand(NamedTuple):
     ranks: frozenset[int]
     #: Why it cannot be aligned; see `Plan`.
     note: str | None
+    #: All of its nodes must be under one switch.
+    one_switch: bool = False
 
 
 def submitted(jobspec: Mapping[str, Any], snapshot: Snapshot) -> Demand | None:
@@ -40,6 +43,7 @@ def submitted(jobspec: Mapping[str, Any], snapshot: Snapshot) -> Demand | None:
         tuple(Rung(form, results.get("placement", "plain")) for form in forms),
         ranks.intersection(snapshot.nodes),
         results.get("note"),
+        jobspec["resources"][0]["type"] == SWITCH,
     )
 
 
@@ -57,6 +61,7 @@ def planned(request: Request, snapshot: Snapshot) -> Demand:
         chosen.rungs or (Rung(Form.plain(shape.slots, shape.cores, shape.gpus), "plain"),),
         ranks.intersection(snapshot.nodes),
         chosen.note,
+        chosen.one_switch,
     )
 
 

@@ -93,5 +93,5 @@ def options_of(request: Request) -> str:
     """The sizes and --topo-* options of a request that has a shape."""
     words = [f"--topo-policy={request.policy}"] * (request.policy is not None)
     words += [f"--topo-gpu={request.gpu}"] * (request.gpu is not None)
-    words += [f"--topo-{name}" for name in ("together", "nic", "share") if getattr(request, name)]
+    words += request.flags
     return " ".join((str(request.shape), *map(shlex.quote, words)))

@@ -40,7 +40,10 @@ def fits(demand: Demand, snapshot: Snapshot) -> bool:
 def slots_by_rank(
     form: Form, demand: Demand, snapshot: Snapshot, *, surely: bool = False
 ) -> dict[int, int]:
-    """The slots of `form` on each node that has any, or all of its part if the job names nodes."""
+    """The slots of `form` on each node that has any, or all of its part if the job names nodes.
+
+    A job that requires one switch gets only the nodes of the switch that has the most.
+    """
     usages = {rank: snapshot.nodes[rank] for rank in sorted(demand.ranks - snapshot.down.keys())}
     counts = {
         usage: snapshot.graph.matcher(usage.kind).slots(form, *usage[1:], surely=surely)
@@ -48,7 +51,11 @@ def slots_by_rank(
         if usage.idle or not demand.shape.exclusive
     }
     least = form.slots if demand.shape.nodes else 1
-    return {rank: counts[x] for rank, x in usages.items() if counts.get(x, 0) >= least}
+    slots = {rank: counts[x] for rank, x in usages.items() if counts.get(x, 0) >= least}
+    if demand.one_switch:
+        best = max((own & slots.keys() for own in snapshot.graph.switch_ranks), key=len, default=())
+        return {rank: slots[rank] for rank in sorted(best)}
+    return slots
 
 
 def startable_jobs(demand: Demand, snapshot: Snapshot, *, surely: bool) -> int:

@@ -74,6 +74,12 @@ def shortage(request: Request, demand: Demand, snapshot: Snapshot) -> list[Cause
         lost = _down_nodes(demand.ranks & snapshot.down.keys(), snapshot)
         causes.append(Cause("drained", f"It cannot start until nodes come back: {lost}."))
         free.pop("drained", None)
+    if demand.one_switch and room_for(demand._replace(one_switch=False), snapshot):
+        most = len(slots_by_rank(demand.rungs[-1].form, demand, snapshot))
+        text = (
+            f"It needs {shape.nodes} nodes. Enough have room, but at most {most} under one switch."
+        )
+        return [*causes, Cause("switch", text)]
     if own < needed:
         wants = needed if shape.nodes or not shape.exclusive else "more"
         text = f"Too few: {_are_free(own, unit)} where it may run, and it needs {wants}."
@@ -122,6 +128,8 @@ def _variations(request: Request, snapshot: Snapshot) -> Iterator[Request]:
     if shape.gpus > 1 and not shape.exclusive:
         cores = -(-shape.cores // shape.gpus)
         yield request._replace(shape=Shape(shape.nodes, shape.slots * shape.gpus, cores, 1))
+    if request.switch:
+        yield request._replace(switch=False)
     if request.insists:
         yield request._replace(together=False, nic=False)
         yield request._replace(gpu=None)

@@ -73,7 +73,7 @@ def holds_layout(broker: Broker, layout: Layout, timeout: float = TIMEOUT) -> bo
 
 
 def held_switches(broker: Broker, timeout: float = TIMEOUT) -> str:
-    """Return the switches of Fluxion's graph, as `switches_in` reads them."""
+    """Return the switches in Fluxion's graph, as `parse_switches` reads them."""
     return _property(broker, NOTES_PATH, SWITCHES_PROPERTY, timeout) or ""
 
 

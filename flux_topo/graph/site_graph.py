@@ -13,7 +13,7 @@ from typing import Any
 from flux_topo.errors import InputError
 from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, parse_json, read_text
 from flux_topo.graph.lanes import CLUSTER, DOMAIN, LAYOUT_PROPERTY, is_lane
-from flux_topo.graph.switches import NOTES, Switches, switches_in
+from flux_topo.graph.switches import NOTES, SWITCHES_PROPERTY, Switches, parse_switches
 from flux_topo.model.label import is_label
 from flux_topo.model.loading import parse_without_graph
 from flux_topo.model.resources import ResourceSet
@@ -93,7 +93,7 @@ def read_site_graph(path: StrPath, properties: Collection[str] = ()) -> tuple[An
         keys = document.get("scheduling", {} if "execution" in document else document)
         notes = _notes(rest)
         if is_ours and _has_digest(rest) and {*keys} <= {*_OUR_KEYS} and not _is_merged(notes):
-            return document, SiteGraph(switches=switches_in(notes))
+            return document, SiteGraph(switches=parse_switches(notes.get(SWITCHES_PROPERTY, "")))
         whole = parse_json(text, name) if "graph" in keys else document
         return document, site_graph_of(whole, properties)
     except (KeyError, TypeError, AttributeError, ValueError):
@@ -136,7 +136,7 @@ def site_graph_of(document: Mapping[str, Any], properties: Collection[str] = ())
     )
     return SiteGraph(
         {"graph": {**graph, "nodes": vertices, "edges": edges}, **kept} if has_own else None,
-        switches_in(notes),
+        parse_switches(notes.get(SWITCHES_PROPERTY, "")),
         {} if is_ours else _cores_by_host([vertex["metadata"] for vertex in vertices]),
     )
 

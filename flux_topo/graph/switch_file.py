@@ -1,4 +1,4 @@
-"""Read which hosts share a switch: from Slurm's topology.conf, or from a table of hosts and racks."""
+"""Read which hosts share a switch: from Slurm's topology.conf or a table of hosts and racks."""
 
 from __future__ import annotations
 
@@ -139,7 +139,7 @@ def _switch_name(text: str, number: int) -> str:
 
 
 def _expanded(text: str, number: int) -> list[str]:
-    """Return the names in a hostlist. Slurm's may have several ranges in one, as in r[0-1]n[0-7]."""
+    """Return the names in a hostlist. Slurm's may have several ranges, as in r[0-1]n[0-7]."""
     names: list[str] = []
     try:
         for entry in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text):

@@ -9,8 +9,10 @@ Nodes keep their stock paths, by which Fluxion finds a running job's nodes after
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
 
 from flux_topo.graph.lanes import CLUSTER
 from flux_topo.model import hostlist
@@ -32,27 +34,23 @@ SWITCHES_PROPERTY = "switches"
 _MOST_COPIES = 8
 
 
-class SwitchVertex(NamedTuple):
-    metadata: dict[str, Any]
-    #: What it has edges to: hosts, and earlier vertices by their position.
-    hosts: Sequence[str] = ()
-    vertices: Sequence[int] = ()
+@dataclass
+class SwitchGraph:
+    """The vertices beside the nodes, by id. The cluster has the id 0."""
+
+    vertices: dict[int, dict[str, Any]] = field(default_factory=dict)
+    #: The id of the first node. The others follow it.
+    first_node: int = 1
+    #: The vertices whose edges from the cluster come before the nodes'.
+    first: list[int] = field(default_factory=list)
+    #: The other edges.
+    edges: list[tuple[int, int]] = field(default_factory=list)
 
 
-def switches_in(notes: Mapping[str, str]) -> Switches:
-    entries = (entry.partition("=") for entry in notes.get(SWITCHES_PROPERTY, "").split())
+@lru_cache(maxsize=1)
+def parse_switches(text: str) -> Switches:
+    entries = (entry.partition("=") for entry in text.split())
     return {name: hostlist.parse(hosts) for name, _, hosts in entries}
-
-
-def with_only(switches: Switches, hosts: Container[str]) -> Switches:
-    """Return `switches` without other hosts, and without the switches that then have none."""
-    kept = {name: [host for host in own if host in hosts] for name, own in switches.items()}
-    return {name: own for name, own in kept.items() if own}
-
-
-def notes_of(switches: Switches) -> dict[str, str]:
-    text = " ".join(f"{name}={hostlist.encode(hosts)}" for name, hosts in switches.items())
-    return {SWITCHES_PROPERTY: text} if text else {}
 
 
 def notes_vertex(properties: Mapping[str, str]) -> dict[str, Any]:
@@ -60,16 +58,35 @@ def notes_vertex(properties: Mapping[str, str]) -> dict[str, Any]:
     return {"type": NOTES, "name": "notes", "paths": paths, "properties": properties}
 
 
-def switch_vertices(switches: Switches) -> Iterator[SwitchVertex]:
-    """Yield the vertices in the order of their ids. Fluxion tries later ones first."""
+def switch_graph(switches: Switches, hosts: Sequence[str]) -> SwitchGraph:
+    """Return the vertices and edges that put `hosts`, which are in rank order, under `switches`.
 
-    def vertex(kind: str, number: int) -> dict[str, Any]:
-        return {"type": kind, "id": number, "paths": {"containment": f"{CLUSTER}/{kind}{number}"}}
+    Fluxion visits a node once in a match, and tries higher ids and earlier edges first. So the
+    switches come before the nodes, which also makes every job fill one switch after another. The
+    parts come after them, or jobs would pass through parts and keep others from holding these.
+    """
+    home = {host: name for name, own in switches.items() for host in own}
+    members: dict[str, list[int]] = {name: [] for name in switches}
+    for position, host in enumerate(hosts):
+        members.get(home.get(host, ""), []).append(position)
+    members = {name: own for name, own in members.items() if own}
+    parts = [own for own in members.values() for _ in own[:_MOST_COPIES]]
+    graph = SwitchGraph(first_node=2 * len(parts) + 2)
 
-    parts = [hosts for hosts in switches.values() for _ in hosts[:_MOST_COPIES]]
-    for i, hosts in enumerate(parts):
-        yield SwitchVertex(vertex(PART, i), hosts)
+    def add(number: int, kind: str, index: int, targets: Iterable[int], **more: Any) -> None:
+        paths = {"containment": f"{CLUSTER}/{kind}{index}"}
+        graph.vertices[number] = {"type": kind, "id": index, "paths": paths, **more}
+        graph.edges += [] if kind == SWITCH else [(0, number)]
+        graph.edges += [(number, target) for target in targets]
+
+    names = (f"{k}={hostlist.encode(hosts[i] for i in own)}" for k, own in members.items())
+    graph.vertices[1] = notes_vertex({SWITCHES_PROPERTY: " ".join(names)})
     for i in range(len(parts)):
-        yield SwitchVertex(vertex(PART_ALIAS, i), vertices=[i])
-    for i, (name, hosts) in enumerate(switches.items()):
-        yield SwitchVertex(vertex(SWITCH, i) | {"properties": {"name": name}}, hosts)
+        add(2 + len(parts) + i, PART_ALIAS, i, [2 + i])
+    for i, own in enumerate(parts):
+        add(2 + i, PART, i, (graph.first_node + position for position in own))
+    for i, (name, own) in enumerate(members.items()):
+        graph.first.append(graph.first_node + len(hosts) + i)
+        nodes = (graph.first_node + position for position in own)
+        add(graph.first[-1], SWITCH, i, nodes, properties={"name": name})
+    return graph

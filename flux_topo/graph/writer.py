@@ -12,14 +12,7 @@ from flux_topo.graph.blueprint import Blueprint, blueprint_of
 from flux_topo.graph.lanes import CLUSTER, LAYOUT_PROPERTY, Layout
 from flux_topo.graph.merge import merged
 from flux_topo.graph.node_stream import Entry, Roster
-from flux_topo.graph.switches import (
-    Switches,
-    SwitchVertex,
-    notes_of,
-    notes_vertex,
-    switch_vertices,
-    with_only,
-)
+from flux_topo.graph.switches import SwitchGraph, switch_graph
 from flux_topo.model.resources import Kind
 
 Draw = Callable[[Kind, Layout], Blueprint]
@@ -59,7 +52,9 @@ def _whole_graph(roster: Roster, draw: Draw) -> Iterable[str]:
 def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
     """Leaves out all that Fluxion's reader defaults, which is a third of the bytes."""
     templates = {kind: _Template(draw(kind, roster.layout)) for kind in roster.kinds}
-    top = _Top(roster)
+    top = SwitchGraph()
+    if roster.layout.types and roster.site.switches:
+        top = switch_graph(roster.site.switches, [entry.host for entry in roster.nodes()])
     cluster = {
         "type": "cluster",
         "id": 0,
@@ -67,56 +62,19 @@ def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
         "properties": {LAYOUT_PROPERTY: roster.layout.digest},
     }
     yield '{"graph":{"nodes":[' + _dumps({"id": "0", "metadata": cluster})
-    yield from top.vertices()
+    for number, metadata in top.vertices.items():
+        yield "," + _dumps({"id": str(number), "metadata": metadata})
     for template, entry, ids in _numbered(roster, templates, top):
         yield template.vertices(entry, ids)
     yield '],"edges":['
+    # Fluxion takes a vertex's first edge for the one from its parent, so the switches' come last.
+    yield "".join(f'{{"source":"0","target":"{number}"}},' for number in top.first)
     comma = ""
     for template, _, ids in _numbered(roster, templates, top):
         yield f'{comma}{{"source":"0","target":"{ids.node}{template.edges(ids)}"}}'
         comma = ","
-    yield from top.edges()
+    yield "".join(f',{{"source":"{source}","target":"{target}"}}' for source, target in top.edges)
     yield "]}}"
-
-
-class _Top:
-    """The switches between the cluster and its nodes.
-
-    They have lower ids than the nodes, so a job that names none never goes through one. Nodes are
-    numbered by their switch, so that Fluxion fills one switch after another.
-    """
-
-    def __init__(self, roster: Roster) -> None:
-        self._switches: Switches = {}
-        #: By rank. Empty when nodes are numbered in the order of their ranks.
-        self.node_ids: dict[int, int] = {}
-        self._ids_by_host: dict[str, list[int]] = {}
-        self._vertices: list[SwitchVertex] = []
-        if roster.layout.types and roster.site.switches:
-            names = {entry.rank: entry.host for entry in roster.nodes()}
-            self._switches = with_only(roster.site.switches, {*names.values()})
-            self._vertices = [*switch_vertices(self._switches)]
-            place = {host: i for i, hosts in enumerate(self._switches.values()) for host in hosts}
-            ordered = sorted(names, key=lambda rank: place.get(names[rank], -1))
-            for number, rank in enumerate(ordered, self.size + 1):
-                self.node_ids[rank] = number
-                self._ids_by_host.setdefault(names[rank], []).append(number)
-
-    @property
-    def size(self) -> int:
-        return len(self._vertices) + bool(self._vertices)
-
-    def vertices(self) -> Iterator[str]:
-        notes = [notes_vertex(notes_of(self._switches))] if self._vertices else []
-        for i, metadata in enumerate([*(vertex.metadata for vertex in self._vertices), *notes], 1):
-            yield "," + _dumps({"id": str(i), "metadata": metadata})
-
-    def edges(self) -> Iterator[str]:
-        for i, vertex in enumerate(self._vertices, 1):
-            yield f',{{"source":"0","target":"{i}"}}'
-            nodes = (number for host in vertex.hosts for number in self._ids_by_host[host])
-            for target in *nodes, *(position + 1 for position in vertex.vertices):
-                yield f',{{"source":"{i}","target":"{target}"}}'
 
 
 class _Ids(NamedTuple):
@@ -128,17 +86,16 @@ class _Ids(NamedTuple):
 
 
 def _numbered(
-    roster: Roster, templates: Mapping[Kind, _Template], top: _Top
+    roster: Roster, templates: Mapping[Kind, _Template], top: SwitchGraph
 ) -> Iterator[tuple[_Template, Entry, _Ids]]:
     """Nodes get the shortest ids, since half of all edges start at one."""
     digits = len(str(8 * max((template.size for template in templates.values()), default=0)))
     tails = [str(number).zfill(digits) for number in range(10**digits)]
-    head, used = (top.size + roster.size) // len(tails) + 1, 0
-    for node, entry in enumerate(roster.nodes(), 1):
+    head, used = (len(top.vertices) + roster.size) // len(tails) + 1, 0
+    for node, entry in enumerate(roster.nodes(), top.first_node):
         template = templates[entry.kind]
         if used + template.size > len(tails):
             head, used = head + 1, 0
-        node = top.node_ids.get(entry.rank, node)
         yield template, entry, _Ids(node, str(head), tails[used : used + template.size])
         used += template.size
 

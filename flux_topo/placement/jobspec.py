@@ -11,7 +11,6 @@ from flux_topo.placement.cluster import NO_GRAPH
 from flux_topo.placement.forms import LEAVES, Form
 from flux_topo.placement.planner import Plan
 from flux_topo.placement.request import (
-    ALTERNATIVE,
     NEVER,
     Request,
     Shape,
@@ -19,6 +18,7 @@ from flux_topo.placement.request import (
     results_of,
     shape_of,
 )
+from flux_topo.placement.switch_forms import ALTERNATIVE, in_few_switches, in_one_switch
 
 #: More slots than any cluster has room for, so that Fluxion drops the branch at its root.
 _TOO_MANY = 100_000
@@ -75,6 +75,9 @@ def apply_plan(jobspec: dict[str, Any], request: Request, plan: Plan) -> None:
                 if "per_slot" in task["count"]:
                     task["count"] = {"total": asked.total_slots * task["count"]["per_slot"]}
 
+    if grouped := _under_switches(jobspec["resources"], plan):
+        jobspec["resources"], results["placement"] = grouped, plan.placement
+
     if plan.barred:
         constraints = json.loads(request.constraints)
         results.setdefault("requested", {})["constraints"] = constraints
@@ -83,6 +86,15 @@ def apply_plan(jobspec: dict[str, Any], request: Request, plan: Plan) -> None:
 
     if results:
         system.setdefault("topo", {}).update(results)
+
+
+def _under_switches(resources: list[Any], plan: Plan) -> list[Any] | None:
+    if plan.one_switch:
+        return in_one_switch(resources)
+    # Fluxion refuses a node that is marked as shared below a slot.
+    if plan.spreads and resources[0].get("exclusive", True):
+        return in_few_switches(resources, plan.spreads, plan.node_cores)
+    return None
 
 
 def _resources(shape: Shape, forms: list[Form], top: dict[str, Any]) -> list[Any]:

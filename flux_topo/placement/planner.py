@@ -23,6 +23,7 @@ from flux_topo.placement.pools import (
     with_other_gpus,
 )
 from flux_topo.placement.request import Request, Shape
+from flux_topo.placement.switch_forms import Spread, spreads
 from flux_topo.settings import STRICT_POLICIES
 
 #: Under `prefer` a job has other rungs to fall back on, so a few ways to split a slot are enough.
@@ -41,6 +42,12 @@ class Plan(NamedTuple):
     ranks: frozenset[int] = frozenset()
     #: The ranks that a constraint must keep it off.
     barred: Ids = ()
+    #: Its nodes must be under one switch.
+    one_switch: bool = False
+    #: The ways to spread its whole nodes over switches that Fluxion tries before any other.
+    spreads: tuple[Spread, ...] = ()
+    #: The fewest cores of those nodes.
+    node_cores: int = 0
 
     @property
     def placement(self) -> str:
@@ -69,13 +76,16 @@ def plan(request: Request, cluster: Cluster) -> Plan:
     shape = request.shape
     if shape is None:
         return _plan_unknown_form(request, policy, access, eligible, cluster)
+    if request.switch:
+        _check_switch_request(shape, cluster)
     if cluster.whole_nodes:
         shape = shape._replace(exclusive=True)
     search = _Search(cluster, request, access, policy, by_kind(eligible, cluster))
 
     choice = search.choose(shape)
     if choice is None:
-        if (policy in STRICT_POLICIES and shape.gpus) or request.insists or access.closed:
+        strict = policy in STRICT_POLICIES and shape.gpus
+        if strict or request.insists or request.switch or access.closed:
             raise NeverFits(_refusal(request, shape, policy, cluster, search.choose))
         # Fluxion will say so, or for --requires take other GPUs of the node too, as it always did.
         note = "its pool has too few GPUs for it" if access.wanted and shape.gpus else None
@@ -98,7 +108,7 @@ def plan(request: Request, cluster: Cluster) -> Plan:
                 break
 
     ladders, rungs, unfit = choice
-    usable = (k for k in ladders.nodes if any(ladders.slots_on(r.form, k) for r in reversed(rungs)))
+    usable = [k for k in ladders.nodes if any(ladders.slots_on(r.form, k) for r in reversed(rungs))]
     ranks = frozenset(rank for kind in usable for rank in ladders.nodes[kind])
     barred = kept_off.union(*(search.nodes[kind] for kind in unfit))
     if access.closed or request.insists:
@@ -106,7 +116,24 @@ def plan(request: Request, cluster: Cluster) -> Plan:
         own = access if request.insists else access._replace(wanted=None)
         barred |= other_gpus_in_queues(cluster, own) - eligible
     note = _note(rungs[0], policy, cluster) if shape.gpus and not shape.exclusive else None
-    return Plan(policy, ladders.shape, tuple(rungs), note, ranks, tuple(sorted(barred)))
+    chosen = Plan(policy, ladders.shape, tuple(rungs), note, ranks, tuple(sorted(barred)))
+    count = ladders.shape.nodes or 0
+    if count > 1 and request.switch:
+        return chosen._replace(one_switch=True)
+    if count > 1 and shape.exclusive and policy != "none" and not cluster.why_no_ladders:
+        sizes = [len(ranks & members) for members in cluster.switch_ranks]
+        if 0 < max(sizes, default=0) < len(ranks):
+            cores = min(len(kind.cores) for kind in usable)
+            return chosen._replace(spreads=spreads(count, sizes), node_cores=cores)
+    return chosen
+
+
+def _check_switch_request(shape: Shape, cluster: Cluster) -> None:
+    if shape.nodes is None and shape.slots > 1:
+        raise NeverFits("--topo-switch needs a node count, as in -N4")
+    if (shape.nodes or 1) > 1 and not cluster.switch_ranks:
+        reason = cluster.lanes_off or "the instance's graph has no switches"
+        raise NeverFits(f"{shape} cannot be placed with --topo-switch: {reason}")
 
 
 @dataclass(frozen=True)
@@ -121,6 +148,18 @@ class _Search:
 
     def choose(self, shape: Shape) -> _Choice | None:
         """None when the nodes could not run `shape` under the policy, even if they were empty."""
+        if not self.request.switch or (shape.nodes or 1) == 1:
+            return self._choose(shape)
+        choice = self._choose(shape)
+        if choice is None:
+            return None
+        for members in self.cluster.switch_ranks:
+            nodes = {kind: own & members for kind, own in choice.ladders.nodes.items()}
+            if any(replace(choice.ladders, nodes=nodes).fits(rung.form) for rung in choice.rungs):
+                return choice
+        return None
+
+    def _choose(self, shape: Shape) -> _Choice | None:
         if self.request.together:
             tried = (_within(self._allowed(joined), 1) for joined in self._joined(shape))
             return next(filter(None, tried), None)
@@ -280,7 +319,7 @@ def _plan_unknown_form(
     request: Request, policy: str, access: Access, eligible: frozenset[int], cluster: Cluster
 ) -> Plan:
     """We cannot tell what it takes from a node, so it stays off every node with a closed GPU."""
-    if request.policy in STRICT_POLICIES or request.together or request.nic:
+    if request.policy in STRICT_POLICIES or request.together or request.nic or request.switch:
         raise NeverFits("topology options need plain counts of nodes, slots, cores and GPUs")
     barred = with_other_gpus(cluster, access)
     return Plan(policy, ranks=eligible - barred, barred=tuple(sorted(barred)))
@@ -306,7 +345,7 @@ def _refusal(
 ) -> str:
     terms = [f"policy {policy}"] * (policy in STRICT_POLICIES and shape.gpus > 0)
     terms += [f"--topo-gpu={request.gpu}"] * (request.gpu is not None)
-    terms += [f"--topo-{name}" for name in ("together", "nic", "share") if getattr(request, name)]
+    terms += request.flags
     what = f"with {' and '.join(terms)}" if terms else "outside the reserved and shared pools"
     if cluster.lanes_off:
         return f"{shape} cannot be placed {what} at present: {cluster.lanes_off}"

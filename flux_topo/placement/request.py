@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 from flux_topo.graph.lanes import is_lane
 from flux_topo.placement.forms import Form, Need
 from flux_topo.placement.options import RESULTS, options_in, shell_options
+from flux_topo.placement.switch_forms import ALTERNATIVE, without_switches
 
-#: Fluxion tries sibling resources of this type in turn.
-ALTERNATIVE = "xor_slot"
 #: The label of the alternative that is there only for flux-core to count.
 NEVER = "never"
 #: The shell's per-resource option, as in {"type": "node", "count": 4}.
@@ -52,11 +51,19 @@ class Request(NamedTuple):
     together: bool = False
     nic: bool = False
     share: bool = False
+    #: All of its nodes must be under one leaf switch.
+    switch: bool = False
 
     @property
     def insists(self) -> bool:
         """Whether it asks for something that no policy may give up."""
         return self.gpu is not None or self.together or self.nic or self.share
+
+    @property
+    def flags(self) -> list[str]:
+        """The --topo-* options without a value that it has."""
+        names = "together", "nic", "share", "switch"
+        return [f"--topo-{name}" for name in names if getattr(self, name)]
 
     @property
     def may_get_gpus(self) -> bool:
@@ -91,7 +98,7 @@ def forms_of(jobspec: Mapping[str, Any]) -> tuple[list[Form], list[Any]]:
 
     A jobspec that is not of our making has no forms, and keeps its resources.
     """
-    resources = jobspec["resources"]
+    resources = without_switches(jobspec["resources"])
     try:
         node = resources[0] if len(resources) == 1 and resources[0]["type"] == "node" else None
         entries = node["with"] if node else resources

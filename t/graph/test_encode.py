@@ -245,8 +245,8 @@ def test_amending_loses_nothing(tmp_path):
     ssd = {"type": "ssd", "paths": {"containment": "/cluster0/ssd0"}}
     r["scheduling"]["graph"]["nodes"].append({"id": "999", "metadata": ssd})
     path.write_text(json.dumps(r))
-    assert "ssd vertices" in refusal("encode", "--xml", SAMPLE, "--amend", path, "-o", path)
-    assert json.loads(path.read_text()) == r
+    vertices = encode("--xml", SAMPLE, "--amend", path)["scheduling"]["graph"]["nodes"]
+    assert {"id": "999", "metadata": ssd} in vertices
 
 
 def test_a_closed_pipe_is_quiet():
