@@ -21,6 +21,7 @@ class TopoPlugin(CLIPlugin):
     --topo-gpu=POOL[,POOL]          only GPUs of these pools; flux topo status lists them
     --topo-gpu=40gb                 only GPUs with at least this much memory
     --topo-share                    a share of a GPU, with no isolation from other jobs
+    --topo-switch                   all of the job's -N nodes under one leaf switch, or wait
     """
 
     def __init__(self, prog, prefix="topo"):
@@ -37,11 +38,12 @@ class TopoPlugin(CLIPlugin):
         self.add_option("--together", action="store_true", help="one domain on each node")
         self.add_option("--nic", action="store_true", help="only domains with a fast NIC")
         self.add_option("--share", action="store_true", help="a share of a GPU; no isolation")
+        self.add_option("--switch", action="store_true", help="all nodes under one leaf switch")
 
     def modify_jobspec(self, args, jobspec):
         # Under --cc and bulksubmit, Flux hands over a copy that has lost the options of plugins.
         args = getattr(args, "_orig_args", args)
-        for name in "policy", "gpu", "together", "nic", "share":
+        for name in "policy", "gpu", "together", "nic", "share", "switch":
             value = getattr(args, f"topo_{name}", None)
             if value in (None, False):
                 continue

@@ -9,9 +9,9 @@ from flux_topo.deploy.sandbox import run_sandbox
 from flux_topo.discover import discover_xml_text, read_node
 from flux_topo.discover.inventory import read_inventory
 from flux_topo.files import display_name, read_text
-from flux_topo.graph.from_records import new_cluster
+from flux_topo.graph.from_records import new_cluster, read_to_amend
+from flux_topo.graph.site_graph import SiteGraph
 from flux_topo.model.hostlist import MAX_HOSTS
-from flux_topo.model.loading import read_resources
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.settings import load_settings
 from flux_topo.validate.labels import check_encodable, check_labels
@@ -62,9 +62,9 @@ def command(
     if real and (nodes or 1) > MAX_BROKERS:
         raise click.UsageError(f"--exec starts a broker for each node, and at most {MAX_BROKERS}")
     settings = load_settings().with_graph(domain, None)
-    machine = None
+    machine, site = None, SiteGraph()
     if resources:
-        cluster = read_resources(resources)
+        cluster, site, _ = read_to_amend(resources)
         check_labels(cluster, display_name(resources))
     elif inventory:
         cluster = new_cluster(read_inventory(inventory), settings)
@@ -77,4 +77,4 @@ def command(
         check_encodable(record, display_name(xml))
         cluster = new_cluster({f"node{i}": record for i in range(nodes or 1)}, settings)
     options = [f"--conf={entry}" for entry in conf]
-    ctx.exit(run_sandbox(cluster, command_line, flux_options=options, machine=machine))
+    ctx.exit(run_sandbox(cluster, command_line, site=site, flux_options=options, machine=machine))

@@ -21,6 +21,7 @@ from flux_topo.flux.broker import run_flux
 from flux_topo.flux.config import topo_config
 from flux_topo.graph.node_stream import roster_of
 from flux_topo.graph.output import write_resources
+from flux_topo.graph.site_graph import SiteGraph
 from flux_topo.model import hostlist
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.resources import ResourceSet
@@ -30,6 +31,7 @@ def run_sandbox(
     resources: ResourceSet,
     command: Sequence[str],
     *,
+    site: SiteGraph | None = None,
     flux_options: Sequence[str] = (),
     machine: tuple[NodeRecord, str] | None = None,
 ) -> int:
@@ -43,7 +45,7 @@ def run_sandbox(
     with tempfile.TemporaryDirectory(prefix="flux-topo-") as scratch:
         folder = Path(scratch)
         resources = _ranked_from_zero(resources)
-        write_resources(roster_of(resources), folder / "R.json")
+        write_resources(roster_of(resources, site), folder / "R.json")
         config: dict[str, Any] = {"resource": {"path": str(folder / "R.json"), "noverify": True}}
         env = {**os.environ, **plugin_environment(os.environ)}
         names = [host.name for host in resources.hosts.values()]

@@ -11,9 +11,9 @@ from flux_topo.files import StrPath, display_name
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.config import has_rewrite
 from flux_topo.flux.resources import usage
+from flux_topo.graph.from_records import read_to_amend
 from flux_topo.instance.cluster_view import read_cluster
 from flux_topo.model import idset
-from flux_topo.model.loading import read_resources
 from flux_topo.model.resources import Kind, ResourceSet
 from flux_topo.placement.cluster import Cluster
 from flux_topo.settings import Settings
@@ -66,10 +66,12 @@ class Snapshot:
 
 def offline_snapshot(path: StrPath, settings: Settings) -> Snapshot:
     """An idle instance of the R in `path`, set up as flux-topo would."""
-    resources = read_resources(path)
+    resources, site, _ = read_to_amend(path)
     check_labels(resources, display_name(path))
     nodes = {rank: Usage(kind) for kind, ranks in resources.kinds.items() for rank in ranks}
-    return Snapshot(Cluster(resources, settings), dict(sorted(nodes.items())))
+    return Snapshot(
+        Cluster(resources, settings, switches=site.switches), dict(sorted(nodes.items()))
+    )
 
 
 def live_snapshot(broker: Broker, settings: Settings) -> Snapshot:

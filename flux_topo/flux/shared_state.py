@@ -23,6 +23,7 @@ _HELD = "test.topo.held"
 _PAUSED_UNTIL = "test.topo.paused-until"
 _POLICY = "test.topo.policy"
 _SETTINGS = "test.topo.settings"
+_SWITCHES = "test.topo.switches"
 
 
 def held_ranks(broker: Broker) -> frozenset[int]:
@@ -40,6 +41,15 @@ def inherited_policy(broker: Broker) -> str | None:
 
 def set_inherited_policy(broker: Broker, policy: str) -> None:
     _set(broker, _POLICY, policy)
+
+
+def switches(broker: Broker) -> str:
+    """The switches in Fluxion's graph, which it shows only to the instance owner."""
+    return broker.attribute(_SWITCHES, rank=0) or ""
+
+
+def set_switches(broker: Broker, text: str) -> None:
+    _set(broker, _SWITCHES, text)
 
 
 def last_good_settings(broker: Broker) -> str:

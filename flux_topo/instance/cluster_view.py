@@ -19,11 +19,13 @@ from flux_topo.flux.fluxion import (
     RESOURCE,
     check_feasible,
     filters_allow_lanes,
+    held_switches,
     holds_layout,
     match_params,
 )
 from flux_topo.flux.scheduler import loaded_modules
 from flux_topo.graph.lanes import DOMAIN, layout_of
+from flux_topo.graph.switches import parse_switches
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 from flux_topo.placement.cluster import Cluster
@@ -39,6 +41,8 @@ class _Verdict(NamedTuple):
     lanes_off: str | None
     match_policy: str = "first"
     traverser: str | None = None
+    #: As `parse_switches` reads them.
+    switches: str = ""
 
 
 def read_cluster(broker: Broker, settings: Settings, *, ignore_pause: bool = False) -> Cluster:
@@ -147,6 +151,7 @@ class Observer:
             exhaustive=not (policy.startswith("first") or "stop_on_1_matches=true" in policy),
             nested=self._nested,
             inherited_policy=self.inherited_policy,
+            switches=parse_switches(verdict.switches),
         )
 
     def _why_no_ladders(self, verdict: _Verdict) -> str | None:
@@ -193,7 +198,10 @@ class Observer:
             reason = _HIDDEN.format(FEASIBILITY)
         else:
             reason = None
-        return _Verdict(reason, params["policy"], params.get("traverser"))
+        switches = held_switches(self.broker, timeout) if layout.types else ""
+        if switches != (self._verdict.switches if self._verdict else None):
+            shared_state.set_switches(self.broker, switches)
+        return _Verdict(reason, params["policy"], params.get("traverser"), switches)
 
     def _validator_sees_lanes(self) -> bool:
         """The feasibility check has its own filters, and no way to ask for them."""
@@ -223,4 +231,5 @@ class Observer:
             None if usable else _HIDDEN.format(RESOURCE),
             table.get("match-policy", "first"),
             table.get("traverser"),
+            shared_state.switches(self.broker),
         )

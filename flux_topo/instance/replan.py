@@ -13,7 +13,6 @@ from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.flux.jobs import RUN, active_jobs, replace_r, update_jobspec
 from flux_topo.graph.lanes import is_lane
 from flux_topo.placement.cluster import Cluster
-from flux_topo.placement.forms import LEAVES
 from flux_topo.placement.jobspec import apply_plan, restore_request
 from flux_topo.placement.planner import Plan, plan
 from flux_topo.placement.request import Request
@@ -67,14 +66,11 @@ def flatten_running_jobs(broker: Broker) -> None:
 
 def _without_lanes(graph: Mapping[str, Any]) -> dict[str, Any]:
     kept = {v["id"]: v for v in graph["nodes"] if not is_lane(v["metadata"]["type"])}
-    leaves = {i for i, vertex in kept.items() if vertex["metadata"]["type"] in LEAVES}
     by_path = {vertex["metadata"]["paths"]["containment"]: i for i, vertex in kept.items()}
-    above = kept.keys() - leaves
-    edges = [edge for edge in graph["edges"] if {edge["source"], edge["target"]} <= above]
-    edges += [
-        {"source": by_path[path.rpartition("/")[0]], "target": i}
+    edges = [
+        {"source": by_path[above], "target": i}
         for path, i in by_path.items()
-        if i in leaves
+        if (above := path.rpartition("/")[0])
     ]
     return {**graph, "nodes": list(kept.values()), "edges": edges}
 

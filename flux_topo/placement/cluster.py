@@ -9,6 +9,7 @@ from typing import Any
 
 from flux_topo.graph.labelling import with_current_labels
 from flux_topo.graph.lanes import Layout, layout_of
+from flux_topo.graph.switches import Switches
 from flux_topo.model.nodeclass import ClassGpu
 from flux_topo.model.resources import Kind, ResourceSet
 from flux_topo.placement.matcher import Matcher
@@ -40,6 +41,18 @@ class Cluster:
     nested: bool = False
     #: The policy of that job, if it was not the site's.
     inherited_policy: str | None = None
+    #: The leaf switches in Fluxion's graph.
+    switches: Switches = field(default_factory=dict)
+
+    @cached_property
+    def switch_ranks(self) -> list[frozenset[int]]:
+        """The ranks under each switch. Empty while no request may name a lane."""
+        home = {host: name for name, hosts in self.switches.items() for host in hosts}
+        found: dict[str, list[int]] = {}
+        for rank, host in self.resources.hosts.items() if home and self.layout.types else ():
+            if host.name in home:
+                found.setdefault(home[host.name], []).append(rank)
+        return [*map(frozenset, found.values())]
 
     @cached_property
     def layout(self) -> Layout:

@@ -11,7 +11,7 @@ from flux_topo.errors import InputError
 from flux_topo.settings import POLICIES
 
 #: What a user may put under attributes.system.topo.
-_OPTIONS = {"policy": str, "gpu": str, "together": bool, "nic": bool, "share": bool}
+_OPTIONS = {"policy": str, "gpu": str} | dict.fromkeys(("together", "nic", "share", "switch"), bool)
 #: What the rewrite adds there.
 RESULTS = ("placement", "note", "requested")
 #: What the job shell reads under `-o topo`.

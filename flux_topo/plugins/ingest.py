@@ -48,7 +48,7 @@ class Frobnicator:
 
     def _plan(self, request: Request) -> Plan:
         patient = request.shape is None or request.shape.gpus > 0 or request.together
-        cluster = self._observer.cluster(patient=patient)
+        cluster = self._observer.cluster(patient=patient or request.switch)
         if cluster is not self._cluster or len(self._plans) > 10_000:
             self._cluster, self._plans = cluster, {}
         if request not in self._plans:
@@ -63,6 +63,7 @@ class Frobnicator:
         return (
             (has_gpus and (request.policy or default) in STRICT_POLICIES)
             or request.insists
+            or request.switch
             or any(pool.reserved for pool in settings.pools.values())
             or (request.may_get_gpus and bool(settings.shares))
         )

@@ -16,6 +16,7 @@ from flux_topo.errors import TopoError
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.fluxion import CHECK, MATCH
 from flux_topo.flux.jobs import CHANGE_POLICY, listing
+from flux_topo.graph.switches import SWITCH
 from flux_topo.instance.cluster_view import Observer
 from flux_topo.instance.replan import change_policy
 from flux_topo.placement.cluster import Cluster
@@ -100,7 +101,7 @@ class _Service:
             return False
         constraints = system.get("constraints") or {}
         key = json.dumps([jobspec["resources"], constraints])
-        if key not in self._fitting:
+        if key not in self._fitting and jobspec["resources"][0]["type"] != SWITCH:
             forms, resources = forms_of(jobspec)
             ranks = matching(constraints, cluster.resources) - cluster.excluded - cluster.down
             shape = shape_of(resources)
