@@ -17,6 +17,7 @@ NAMES = (
     "matching",
     "throughput",
     "alignment",
+    "switches",
     "shell",
     "seeding",
     "startup",
