@@ -24,6 +24,7 @@ _POLICY = "test.topo.policy"
 _SETTINGS = "test.topo.settings"
 _RESTRICTIONS = "test.topo.restrictions"
 _RESTRICTIONS_KEY = "topo.restrictions"
+_SWITCHES = "test.topo.switches"
 
 
 def held_ranks(broker: Broker) -> frozenset[int]:
@@ -61,6 +62,15 @@ def restrictions(broker: Broker) -> Any:
 def set_restrictions(broker: Broker, document: Any) -> None:
     kvs.put(broker, _RESTRICTIONS_KEY, document)
     _set(broker, _RESTRICTIONS, json.dumps(document))
+
+
+def switches(broker: Broker) -> str:
+    """The switches in Fluxion's graph, which it shows only to the instance owner."""
+    return broker.attribute(_SWITCHES, rank=0) or ""
+
+
+def set_switches(broker: Broker, text: str) -> None:
+    _set(broker, _SWITCHES, text)
 
 
 def last_good_settings(broker: Broker) -> str:

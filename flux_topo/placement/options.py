@@ -11,7 +11,9 @@ from flux_topo.errors import InputError
 from flux_topo.settings import POLICIES
 
 #: What a user may put under attributes.system.topo.
-_OPTIONS = {"policy": str, "gpu": str} | dict.fromkeys(("together", "nic", "share", "linked"), bool)
+_OPTIONS = {"policy": str, "gpu": str} | dict.fromkeys(
+    ("together", "nic", "share", "linked", "switch"), bool
+)
 #: What the rewrite adds there.
 RESULTS = ("placement", "note", "requested")
 #: What the job shell reads under `-o topo`.

@@ -49,6 +49,12 @@ def one_of(default: str | None, choices: Sequence[str]) -> Any:
     )
 
 
+def file_name() -> Any:
+    return _key(
+        None, "the path of a file", lambda value: isinstance(value, str) and value != "", str
+    )
+
+
 def flag(default: bool | None) -> Any:
     return _key(default, "true or false", lambda value: isinstance(value, bool), bool)
 
