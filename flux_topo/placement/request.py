@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.graph.lanes import is_lane
 from flux_topo.placement.forms import Form, Need
-from flux_topo.placement.options import RESULTS, options_in, shell_options
+from flux_topo.placement.options import FLAGS, RESULTS, options_in, shell_options
 from flux_topo.placement.switch_forms import ALTERNATIVE, without_switches
 
 #: The label of the alternative that is there only for flux-core to count.
@@ -65,8 +65,7 @@ class Request(NamedTuple):
     @property
     def flags(self) -> list[str]:
         """The --topo-* options without a value that it has."""
-        names = "together", "nic", "share", "switch"
-        return [f"--topo-{name}" for name in names if getattr(self, name)]
+        return [f"--topo-{name}" for name in FLAGS if getattr(self, name)]
 
     @property
     def may_get_gpus(self) -> bool:
