@@ -10,10 +10,10 @@ from typing import Any
 from flux_topo.errors import InputError
 from flux_topo.settings import POLICIES
 
+#: The --topo-* options that take no value.
+FLAGS = "together", "nic", "share", "switch", "linked"
 #: What a user may put under attributes.system.topo.
-_OPTIONS = {"policy": str, "gpu": str} | dict.fromkeys(
-    ("together", "nic", "share", "linked", "switch"), bool
-)
+_OPTIONS = {"policy": str, "gpu": str} | dict.fromkeys(FLAGS, bool)
 #: What the rewrite adds there.
 RESULTS = ("placement", "note", "requested")
 #: What the job shell reads under `-o topo`.

@@ -343,13 +343,7 @@ def _plan_unknown_form(
     request: Request, policy: str, access: Access, eligible: frozenset[int], cluster: Cluster
 ) -> Plan:
     """We cannot tell what it takes from a node, so it stays off every node with a closed GPU."""
-    if (
-        request.policy in STRICT_POLICIES
-        or request.together
-        or request.nic
-        or request.linked
-        or request.switch
-    ):
+    if request.policy in STRICT_POLICIES or set(request.flags) - {"--topo-share"}:
         raise NeverFits("topology options need plain counts of nodes, slots, cores and GPUs")
     barred = with_other_gpus(cluster, access)
     return Plan(policy, ranks=eligible - barred, barred=tuple(sorted(barred)))
