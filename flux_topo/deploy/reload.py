@@ -81,8 +81,6 @@ def reload(
             return Outcome(bool(replanned.changed), held=replanned.held)
     risks = Risks(broker, current.resources, resources, settings)
     if not force:
-        if not restores and (lost := store.lost_types()):
-            raise TopoError(f"the graph has {', '.join(lost)}, which ours would lose; or --force")
         if broken := risks.broken_queues(current.config):
             raise TopoError(f"{broken[0]}: change the queue first, or add --force")
         if conflict := containment_conflict(config, resources):

@@ -51,10 +51,6 @@ class Store:
         if not is_ours:
             self._old = whole_r(current.broker)
 
-    def lost_types(self) -> list[str]:
-        """The vertex types of the site's own graph that the new R would not have."""
-        return write_r.lost_types(self._old) if self._current.fluxion else []
-
     @cached_property
     def changed_files(self) -> list[str]:
         """The configured files whose contents would change."""
