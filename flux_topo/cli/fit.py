@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 
 import click
 
@@ -12,6 +13,7 @@ from flux_topo.explain.fit import fit
 from flux_topo.explain.options import constraints_of, seconds_of, shape_by_resource, shape_of
 from flux_topo.explain.snapshot import live_snapshot, offline_snapshot
 from flux_topo.flux.broker import Broker
+from flux_topo.instance.users import for_user
 from flux_topo.placement.request import Request
 from flux_topo.settings import POLICIES, load_settings
 
@@ -37,7 +39,9 @@ _COUNT = click.IntRange(1)
 @click.option("--topo-gpu", "gpu", metavar="POOL|MEMORY", help="GPU pools, or the least memory.")
 @click.option("--topo-together", "together", is_flag=True, help="One domain on each node.")
 @click.option("--topo-nic", "nic", is_flag=True, help="Only domains with a fast NIC.")
+@click.option("--topo-linked", "linked", is_flag=True, help="Each slot's GPUs linked.")
 @click.option("--topo-share", "share", is_flag=True, help="A share of a GPU; no isolation.")
+@click.option("--topo-switch", "switch", is_flag=True, help="All nodes under one leaf switch.")
 @path_option("--resources", metavar="R", help="Ask of the idle nodes in this R, with no instance.")
 @click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
 @click.pass_context
@@ -59,7 +63,9 @@ def command(
     gpu: str | None,
     together: bool,
     nic: bool,
+    linked: bool,
     share: bool,
+    switch: bool,
     resources: str | None,
     as_json: bool,
 ) -> None:
@@ -88,10 +94,11 @@ def command(
     duration = seconds_of(time_limit, "m")
     constraints = json.dumps(constraints_of(requires))
     gpu = None if gpu is None else gpu.strip().lower()
-    request = Request(shape, constraints, queue, policy, gpu, together, nic, share)
+    request = Request(shape, constraints, queue, policy, gpu, together, nic, share, switch, linked)
     if resources is None:
         broker = Broker()
-        answer = fit(request, live_snapshot(broker, load_settings()), broker, duration)
+        snapshot = live_snapshot(broker, load_settings())
+        answer = fit(for_user(request, os.getuid(), snapshot.cluster), snapshot, broker, duration)
     else:
         answer = fit(request, offline_snapshot(resources, load_settings()))
     text = answer_text(answer, offline=resources is not None)

@@ -58,8 +58,8 @@ def from_enclosing_instance(tag: str) -> Table | None:
         return None
 
 
-def publish(broker: Broker) -> None:
-    """Make the table of the instance's R readable. Call this before a scheduler reads a new R."""
+def publish(broker: Broker) -> Table | None:
+    """Publish and return the table of the instance's R. Call this before a scheduler reads R."""
     table = _find(broker, _instance_r(broker))
     if table:
         _set_attributes(broker, table)
@@ -70,6 +70,7 @@ def publish(broker: Broker) -> None:
                 _set_attributes(broker, old)
         if table:
             _save_history(broker, [*older, table][-_HISTORY_LENGTH:])
+    return table
 
 
 def with_few_tags(broker: Broker, resources: ResourceSet) -> ResourceSet:
@@ -77,15 +78,18 @@ def with_few_tags(broker: Broker, resources: ResourceSet) -> ResourceSet:
 
     Jobs with that tag then see the new table, so their ids must name the same devices in it.
     """
-    status = broker.rpc("resource.sched-status", rank=0)
-    in_use = status["allocated"]["execution"].get("properties") or {}
-    tag = class_table.tag_in(status["all"])
-    if tag not in in_use or sum(map(class_table.is_tag, in_use)) < _MOST_TAGS_IN_USE:
+    current = broker.resource_status()["R"]
+    old, tag = ResourceSet.from_json(current, "the instance's R"), class_table.tag_in(current)
+    if tag is None:
         return resources
-    old = broker.resources()
-    if any(_devices(old, rank) != _devices(resources, rank) for rank in idset.parse(in_use[tag])):
-        return resources
-    return replace(resources, tag=tag or "")
+    if resources.table != old.table:
+        allocated = broker.rpc("resource.sched-status", rank=0)["allocated"]
+        in_use = allocated["execution"].get("properties") or {}
+        busy = idset.parse(in_use.get(tag, ""))
+        has_room = sum(map(class_table.is_tag, in_use)) < _MOST_TAGS_IN_USE
+        if has_room or any(_devices(old, rank) != _devices(resources, rank) for rank in busy):
+            return resources
+    return replace(resources, tag=tag)
 
 
 def _devices(resources: ResourceSet, rank: int) -> object:

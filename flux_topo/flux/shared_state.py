@@ -1,28 +1,30 @@
-"""What the instance tells the rewrite: held nodes, a pause, a policy, and the last good settings.
+"""What the instance tells the rewrite: held nodes, a policy, and the last good settings.
 
-A restart of the instance ends them all.
+A restart of the instance ends these, but not its restrictions.
 """
 
 from __future__ import annotations
 
-import contextlib
-import time
-from collections.abc import Iterable, Iterator
+import errno
+import json
+from collections.abc import Iterable
+from typing import Any
 
-from flux_topo.flux.broker import Broker
+from flux_topo.flux import kvs
+from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.model import idset
 
 #: Seconds for which the rewrite may act on a view of the instance without checking it.
 MAX_AGE = 0.25
-#: Seconds after which a pause ends by itself, in case whoever began it is killed.
-LONGEST_PAUSE = 3600
 
 # Broker attributes are the one store that every user can read, and "test." is the one prefix under
 # which Flux lets a plugin change them.
 _HELD = "test.topo.held"
-_PAUSED_UNTIL = "test.topo.paused-until"
 _POLICY = "test.topo.policy"
 _SETTINGS = "test.topo.settings"
+_RESTRICTIONS = "test.topo.restrictions"
+_RESTRICTIONS_KEY = "topo.restrictions"
+_SWITCHES = "test.topo.switches"
 
 
 def held_ranks(broker: Broker) -> frozenset[int]:
@@ -42,6 +44,35 @@ def set_inherited_policy(broker: Broker, policy: str) -> None:
     _set(broker, _POLICY, policy)
 
 
+def restrictions(broker: Broker) -> Any:
+    """Return the stored `placement.restrictions`, or None. A restart leaves only the KVS copy."""
+    if text := broker.attribute(_RESTRICTIONS, rank=0):
+        return json.loads(text)
+    try:
+        document = kvs.get(broker, _RESTRICTIONS_KEY)
+        if document:
+            _set(broker, _RESTRICTIONS, json.dumps(document))
+    except RpcError as error:
+        if error.errno == errno.EPERM:
+            return None
+        raise
+    return document
+
+
+def set_restrictions(broker: Broker, document: Any) -> None:
+    kvs.put(broker, _RESTRICTIONS_KEY, document)
+    _set(broker, _RESTRICTIONS, json.dumps(document))
+
+
+def switches(broker: Broker) -> str:
+    """The switches in Fluxion's graph, which it shows only to the instance owner."""
+    return broker.attribute(_SWITCHES, rank=0) or ""
+
+
+def set_switches(broker: Broker, text: str) -> None:
+    _set(broker, _SWITCHES, text)
+
+
 def last_good_settings(broker: Broker) -> str:
     """The text of the site's file when it last had no error."""
     return broker.attribute(_SETTINGS, rank=0) or ""
@@ -49,21 +80,6 @@ def last_good_settings(broker: Broker) -> str:
 
 def set_last_good_settings(broker: Broker, text: str) -> None:
     _set(broker, _SETTINGS, text)
-
-
-def is_paused(broker: Broker) -> bool:
-    return float(broker.attribute(_PAUSED_UNTIL, rank=0) or 0) > time.time()
-
-
-@contextlib.contextmanager
-def pause_rewrite(broker: Broker) -> Iterator[None]:
-    """No rank names a lane during this block."""
-    _set(broker, _PAUSED_UNTIL, str(time.time() + LONGEST_PAUSE))
-    try:
-        time.sleep(2 * MAX_AGE)  # Views expire, and jobs that were rewritten reach the queue.
-        yield
-    finally:
-        _set(broker, _PAUSED_UNTIL, "0")
 
 
 def _set(broker: Broker, name: str, value: str) -> None:

@@ -71,6 +71,7 @@ def labels_for(table: Table, hosts: Mapping[int, str]) -> dict[str, Ids]:
     """Return the ranks of each label, for `hosts`, which are names by rank.
 
     Flux may have given the hosts other ranks since the table was written. Names then identify them.
+    A host that someone has added to R since is left out, and so has no topology.
     """
     if table.get("version") != VERSION:
         raise InputError(
@@ -91,7 +92,6 @@ def labels_for(table: Table, hosts: Mapping[int, str]) -> dict[str, Ids]:
     for rank, name in hosts.items():
         is_renamed = name not in counts and names.get(rank) not in present
         label = labels.get(rank if names.get(rank) == name or is_renamed else by_name.get(name, -1))
-        if label is None:
-            raise InputError(f"its class table has no host {name}: run flux-topo encode again")
-        found.setdefault(label, []).append(rank)
+        if label is not None:
+            found.setdefault(label, []).append(rank)
     return {label: tuple(ranks) for label, ranks in found.items()}

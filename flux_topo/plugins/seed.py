@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from flux_topo.errors import InputError, TopoError
+from flux_topo.errors import InputError
 from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.class_tables import with_table
@@ -17,7 +17,7 @@ from flux_topo.instance import write_r
 from flux_topo.instance.allocation import Grant, classes_of, inherit, is_made_from
 from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import POLICIES, Settings, load_settings
-from flux_topo.settings.salvage import salvaged
+from flux_topo.settings.damaged import with_intended_limits
 
 #: Each follower copies R as it starts, graph and all. A later reload costs only rank 0.
 MAX_NODES = 1024
@@ -50,11 +50,10 @@ class Seed:
         if not fluxion:
             load_r(broker, lambda stream: write_r.write_for_another(resources, own_r, stream))
             return problem
-        if foreign := write_r.lost_types(own_r):
-            raise TopoError(f"the parent's graph has {', '.join(foreign)}, which ours would lose")
+        site = write_r.site_graph_in(own_r, grant)
         if lanes:  # Followers take their config from rank 0.
             broker.load_config(topo_config(broker.config(), resources))
-        load_r(broker, lambda stream: write_r.write_for_fluxion(resources, grant, stream))
+        load_r(broker, lambda stream: write_r.write_for_fluxion(resources, grant, stream, site))
         return problem
 
     def _problem(self, resources: ResourceSet, wants_graph: bool) -> str | None:
@@ -82,6 +81,6 @@ def _policy_of_job(broker: Broker) -> str | None:
     try:
         settings = load_settings() if system.get("queue") else Settings()
     except InputError:
-        settings = salvaged(Settings())
+        settings = with_intended_limits(Settings())
     queue = settings.queues.get(system.get("queue", ""))
     return (queue and queue.policy) or inherited_policy(parent)

@@ -13,7 +13,7 @@ from flux_topo.files import StrPath, read_text
 from flux_topo.model.label import LANE_SETS
 from flux_topo.model.nodeclass import LEVELS
 from flux_topo.settings.health import HealthSettings
-from flux_topo.settings.keys import build, flag, integer, one_of, table, tables
+from flux_topo.settings.keys import build, file_name, flag, integer, names, one_of, table, tables
 
 VERSION = 1
 STRICT_POLICIES = ("restricted", "single-numa-node")
@@ -26,6 +26,8 @@ class GraphSettings:
     domain: str = one_of("numa", LEVELS)
     lanes: str = one_of("auto", ("auto", *LANE_SETS))
     keep_domains: int = integer(0, 0, 64)
+    os_cores: int | None = integer(None, 0, 1 << 16)
+    switches: str | None = file_name()
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,25 @@ class PlacementSettings:
 @dataclass(frozen=True)
 class QueueSettings:
     policy: str | None = one_of(None, POLICIES)
+    lock_policy: bool | None = flag(None)
 
 
 @dataclass(frozen=True)
 class PoolSettings:
-    reserved: bool = flag(False)
+    """None stands for a key that is left out, which keeps the instance's own value."""
+
+    reserved: bool | None = flag(None)
     shares: int = integer(1, 1, 64)
+    users: tuple[str, ...] | None = names()
+    groups: tuple[str, ...] | None = names()
+
+    @property
+    def limits_users(self) -> bool:
+        return (self.users, self.groups) != (None, None) and "*" not in (self.users or ())
+
+    @property
+    def restricts(self) -> bool:
+        return bool(self.reserved) or self.limits_users
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,10 @@ class ShellSettings:
     user_override: bool = flag(False)
     masks: str = one_of("all", ("all", "hip"))
     gpu_names: str = one_of("auto", ("auto", "index", "uuid"))
+    gpu_affinity: str = one_of("on", ("on", "per-task", "local-rank"))
+    nic: bool = flag(False)
+    openmp: bool = flag(False)
+    threads_per_core: int = integer(0, 0, 8)
 
 
 @dataclass(frozen=True)
@@ -75,6 +94,11 @@ class Settings:
     def shares(self) -> dict[str, int]:
         return {name: pool.shares for name, pool in self.pools.items() if pool.shares > 1}
 
+    @property
+    def for_placement(self) -> str:
+        """What the rewrite reads, as text that is equal for equal settings."""
+        return repr((self.placement, sorted(self.queues.items()), sorted(self.pools.items())))
+
     def policy_for(self, queue: str | None, inherited: str | None = None) -> str:
         """The policy of a job that names none. An allocation has `inherited` its own job's."""
         own = self.queues.get(queue or "")
@@ -83,8 +107,8 @@ class Settings:
     def with_graph(self, domain: str | None, lanes: str | None) -> Settings:
         """These settings, with a command's choices in place of the site's."""
         chosen = {"domain": domain or self.graph.domain, "lanes": lanes or self.graph.lanes}
-        graph = replace(build(GraphSettings, chosen), keep_domains=self.graph.keep_domains)
-        return replace(self, graph=graph)
+        checked = build(GraphSettings, chosen)
+        return replace(self, graph=replace(self.graph, domain=checked.domain, lanes=checked.lanes))
 
 
 def find_settings() -> str | None:
@@ -110,8 +134,9 @@ def load_settings(path: StrPath | None = None) -> Settings:
 def parse_settings(text: str, name: str) -> Settings:
     try:
         document = parse_toml(text)
-        version = document.pop("version", VERSION)
-        if type(version) is not int or version != VERSION:
+        key = next((key for key in document if key.lower() == "version"), "version")
+        version = document.pop(key, VERSION)
+        if isinstance(version, bool) or version != VERSION:
             raise InputError(
                 f"version is {version!r}; this flux-topo reads only version = {VERSION}"
             )

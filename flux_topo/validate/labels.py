@@ -32,6 +32,10 @@ def check_labels(resources: ResourceSet, name: str) -> None:
 def labelled(stored: ResourceSet, document: Mapping[str, Any]) -> ResourceSet:
     """Return `stored` with the labels in `document`. A job's R may do without them."""
     resources = stored.with_labels_from(class_table.completed(document))
+    for tag in filter(class_table.is_tag, stored.properties.keys() - resources.properties.keys()):
+        if unlisted := set(stored.properties[tag]) - resources.labels.keys():
+            hosts = stored.hostlist(unlisted)[:60]
+            raise InputError(f"{class_table.KEY}: {hosts} has {tag}, and no class in that table")
     if not resources.extra.get("starttime"):
         return resources
     others = {k: ranks for k, ranks in resources.properties.items() if not class_table.is_tag(k)}

@@ -85,20 +85,25 @@ def test_reloads_under_running_jobs_do_not_pile_up_properties(top):
         running(top, "-g1", "--requires=host:n1")
         rename_nic(top, f"ib{number}")
     assert len(tags(json.loads(top.flux("resource", "R", "--states=allocated")))) == 3
+    assert not json.loads(top.flux("topo", "reload", "--json", top.folder / "nodes"))["changed"]
     assert "ib3" in labels_by_host(resources(top))["n1"]
     assert label_used(top.flux("run", "-g1", "--requires=host:n1", "env")) == label_of(top, "n1")
 
 
 def test_without_its_table_a_job_gets_no_gpu_that_another_may_hold(top):
-    block = f"test.topo.{tags(resources(top))[0]}.0"
-    top.flux("python", "-c", f"import flux; flux.Flux().rpc('attr.rm', dict(name={block!r})).get()")
-    done = top.run("flux", "run", "-g1", "env", status=1)
-    assert "lacks the class table" in done.stderr
-    assert "VISIBLE_DEVICES" not in done.stdout
-    assert "GPUs are unchecked" in top.run("flux", "run", "-N1", "--exclusive", "true").stderr
-    assert "topo" not in top.run("flux", "run", "true").stderr
-
-    top.flux("topo", "reload", top.folder / "nodes")
+    requests = ["-g1"], ["-N1", "--exclusive"], ["-n1"]
+    jobs = [top.flux("submit", "--urgency=hold", *request, "env") for request in requests]
+    [tag] = tags(resources(top))
+    for name in f"test.topo.{tag}", f"test.topo.{tag}.0":
+        top.flux("python", "-c", f"import flux; flux.Flux().rpc('attr.rm', dict(name={name!r})).get()")
+    for job in jobs:
+        top.flux("job", "urgency", job, "default")
+    part, whole, no_gpu = (top.run("flux", "job", "attach", job, status=None) for job in jobs)
+    assert (part.returncode, part.stdout, whole.returncode, no_gpu.returncode) == (1, "", 0, 0)
+    assert "cannot tell which GPUs this job has: the instance lacks the class table" in part.stderr
+    assert "GPUs are unchecked" in whole.stderr
+    assert "topo" not in no_gpu.stderr
+    # The next submission publishes the table again.
     assert label_used(top.flux("run", "-g1", "--requires=host:n0", "env")) == label_of(top, "n0")
 
 

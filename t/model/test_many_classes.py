@@ -90,14 +90,20 @@ def test_a_label_follows_its_host(hosts, expected):
         (lambda r: r["topo"].update(classes=[]), "class table is damaged"),
         (lambda r: r["topo"].pop("nodelist"), "class table is damaged"),
         (lambda r: r["topo"].update(version=3), "class table has version 3"),
-        (lambda r: r["topo"]["classes"].popitem(), "class table has no host n2"),
-        (lambda r: r["execution"].update(nodelist=["new,n0,n1"]), "class table has no host new"),
     ],
 )
 def test_a_bad_table_gets_one_line(damage, words):
     document = new_cluster(renamed(3), Settings()).to_json()
     damage(document)
     assert words in refusal("show", "-", stdin=json.dumps(document))
+
+
+def test_a_host_that_the_table_lacks_has_no_topology_and_fails_validation():
+    document = new_cluster(renamed(3), Settings()).to_json()
+    document["execution"]["nodelist"] = ["new,n0,n1"]
+    assert [*ResourceSet.from_json(document).labels] == [1, 2]
+    done = topo("validate", "-", stdin=json.dumps(document), status=1)
+    assert "new has topo2/" in done.stdout + done.stderr
 
 
 @pytest.mark.flux
