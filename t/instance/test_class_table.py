@@ -95,7 +95,9 @@ def test_without_its_table_a_job_gets_no_gpu_that_another_may_hold(top):
     jobs = [top.flux("submit", "--urgency=hold", *request, "env") for request in requests]
     [tag] = tags(resources(top))
     for name in f"test.topo.{tag}", f"test.topo.{tag}.0":
-        top.flux("python", "-c", f"import flux; flux.Flux().rpc('attr.rm', dict(name={name!r})).get()")
+        top.flux(
+            "python", "-c", f"import flux; flux.Flux().rpc('attr.rm', dict(name={name!r})).get()"
+        )
     for job in jobs:
         top.flux("job", "urgency", job, "default")
     part, whole, no_gpu = (top.run("flux", "job", "attach", job, status=None) for job in jobs)

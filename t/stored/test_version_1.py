@@ -5,8 +5,12 @@ import json
 from pathlib import Path
 
 import pytest
+from support import runtimes
 from support.commands import topo
+from support.instance import sandbox
 from support.jobs import sandbox_jobs
+from support.labels import checksum, labels_by_host
+from support.site import resources
 
 from flux_topo.graph.labelling import with_current_labels
 from flux_topo.graph.lanes import layout_of
@@ -63,3 +67,22 @@ def test_the_stored_graph_aligns_jobs(tmp_path):
         topo = {"policy": "single-numa-node"}
         [share] = jobs.start(c=4, g=1, topo=topo, constraints={"hostlist": ["n1"]}).values()
     assert (sorted(share.cores), share.gpus) == ([12, 13, 14, 15], {1})
+
+
+@pytest.mark.flux
+def test_real_jobs_run_by_labels_that_are_properties_until_a_reload_moves_them(tmp_path):
+    (path := tmp_path / "R").write_text(json.dumps(stored("lean")))
+    on_n1 = "-n1", "-g1", "--requires=host:n1"
+    with sandbox("--exec", "--resources", path, f"--conf=resource.path={path}") as top:
+
+        def reached(*command):
+            env = runtimes.environment(top.flux(*command, "env"))
+            root = top.env["FLUX_TOPO_SYSROOT"].format(host="n1")
+            assert runtimes.reached(env, root) == [env["FLUX_TOPO_PCI"]]
+            return env["FLUX_TOPO_GRANT"].split("/")[1]
+
+        assert reached("run", *on_n1) == checksum(labels_by_host(stored("lean"))["n1"])
+        assert reached("alloc", *on_n1, "flux", "run", "-g1")
+        top.flux("topo", "reload", path)
+        assert "topo1/" not in top.flux("resource", "list", "-no", "{properties}")
+        assert reached("run", *on_n1) == checksum(labels_by_host(resources(top))["n1"])

@@ -33,9 +33,11 @@ end
 return function(job, tag)
     local broker = system.broker()
     local label = from_instance_r(broker, tag, job.rank) or from_parent(broker, tag)
-    -- A published table lacks a node that was added to R later. No job there has a label.
-    if label or not job.gpus[1] or attribute(broker, "test.topo." .. tag, 0) then
+    if label or not job.gpus[1] then
         return label
+    elseif attribute(broker, "test.topo." .. tag, 0) then
+        -- It was published just now, or it lacks this node, where no job then has a label.
+        return jobs.published_label(broker, tag, job.rank, {})
     end
     local problem = "the instance lacks the class table " .. tag .. "; its admin should run flux topo reload"
     -- Stock Flux could take the job's ids to mean GPUs that a table gave to other jobs.
