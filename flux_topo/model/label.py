@@ -1,8 +1,6 @@
-"""The label: a whole node class as one node property.
+"""The label: a whole node class as one line of text.
 
-Node properties reach every job's R and every child's R, in any match format, so the label carries
-the scheduler's view to the job shell with no lookup. It is one property because ``flux resource
-list`` takes time exponential in their number. The grammar is in docs/reference.md.
+R keeps its labels in a class table (class_table.py). The grammar is in docs/reference.md.
 """
 
 from __future__ import annotations
