@@ -43,11 +43,15 @@ def with_table(broker: Broker, document: Any, *, of_instance: bool = False) -> A
     tag = class_table.tag_in(document)
     if tag is None:
         return document
-    if table := _look_up(broker, tag, document if of_instance else None):
-        return {**document, class_table.KEY: table}
-    execution = document["execution"]
-    properties = {name: ranks for name, ranks in execution["properties"].items() if name != tag}
-    return {**document, "execution": {**execution, "properties": properties}}
+    table = _look_up(broker, tag, document if of_instance else None)
+    # `flux R append` can leave the tags of several tables.
+    properties = {
+        name: ranks
+        for name, ranks in document["execution"]["properties"].items()
+        if not class_table.is_tag(name) or (table and name == tag)
+    }
+    execution = {**document["execution"], "properties": properties}
+    return {**document, "execution": execution, **({class_table.KEY: table} if table else {})}
 
 
 def from_enclosing_instance(tag: str) -> Table | None:
@@ -133,7 +137,8 @@ def _find(broker: Broker, own: Any) -> Table | None:
         granted = broker.parent().job_r(jobid.decode(job))
         if class_table.tag_in(granted) == tag:
             resources = resources.with_labels_of_job(ResourceSet.from_json(granted, "the job's R"))
-    return None if tag in resources.properties else replace(resources, tag=tag).table
+    labels = {k: ranks for k, ranks in resources.properties.items() if not class_table.is_tag(k)}
+    return replace(resources, properties=labels, tag=tag).table
 
 
 def _from_configured_files(broker: Broker, tag: str) -> Table | None:
