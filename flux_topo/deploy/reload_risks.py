@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from flux_topo.graph.lanes import CLUSTER, is_lane
 from flux_topo.graph.writer import stem_and_number
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
-from flux_topo.model.queues import with_inherited_queues
+from flux_topo.model.queues import with_inherited_queues, with_parents_tables
 from flux_topo.model.resources import Host, Kind, ResourceSet
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.planner import plan
@@ -44,7 +45,9 @@ class Risks:
         self, broker: Broker, old: ResourceSet, new: ResourceSet, settings: Settings
     ) -> None:
         self._broker, self._old, self._new = broker, old, new
-        self._next = Cluster(new, settings, with_inherited_queues(broker.config()))
+        config = broker.config()
+        settings = replace(settings, queues=with_parents_tables(settings.queues, config))
+        self._next = Cluster(new, settings, with_inherited_queues(config))
         self._reasons: dict[tuple[int, bool], str | None] = {}
         self._stock_orders: dict[int, Ids | None] = {}
         self._silent: dict[int, str] = {}

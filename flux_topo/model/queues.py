@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+_Table = TypeVar("_Table")
 
 
-def parent_of(config: Mapping[str, Any], queue: str | None) -> str | None:
-    """Return the queue whose nodes and order a virtual queue shares. None for any other queue."""
-    parent: str | None = config.get("queues", {}).get(queue, {}).get("parent")
-    return parent
+def with_parents_tables(
+    tables: Mapping[str, _Table], config: Mapping[str, Any]
+) -> dict[str, _Table]:
+    """Return the `tables` of queues, with its parent's for each virtual queue that has none."""
+    parents = {name: queue.get("parent") for name, queue in config.get("queues", {}).items()}
+    return {**{name: tables[p] for name, p in parents.items() if p in tables}, **tables}
 
 
 def with_inherited_queues(config: Mapping[str, Any]) -> Mapping[str, Any]:
