@@ -49,7 +49,7 @@ def jobs_ahead(broker: Broker, queue: str | None, job: int | None = None) -> Ahe
     urgency = {j["id"]: j["urgency"] for j in jobs.listings(broker, jobs.SCHED, ["urgency"])}
     if queues := _optional(fluxion.queue_stats, broker):
         # Fluxion's own order, which also counts the jobs that private mode hides.
-        own = queues.get(queue) or queues.get("default", {})
+        own = queues.get(queue) or queues.get(_parent(broker, queue), {})
         waiting = own.get("pending_queues", {})
         names = waiting.get("pending", []) + waiting.get("pending_provisional", [])
         order, blocking = list(map(jobid.decode, names)), own.get("policy") == "fcfs"
@@ -66,6 +66,11 @@ def jobs_ahead(broker: Broker, queue: str | None, job: int | None = None) -> Ahe
     rule = "jobs start in order" if blocking else "it may start only if it delays no reservation"
     text = f"It is behind {counted(len(order), 'waiting job')}{first}, and {rule}."
     return Ahead(Cause("jobs-ahead", text), blocking)
+
+
+def _parent(broker: Broker, queue: str | None) -> str:
+    """Return the queue of Fluxion's that has the jobs of one that it does not know."""
+    return str(jobs.queue_status(broker, queue).get("parent", "default"))
 
 
 def housekeeping(broker: Broker, demand: Demand, snapshot: Snapshot) -> list[Cause]:

@@ -6,6 +6,7 @@ import errno
 import sys
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from flux_topo.flux import reload_state, shared_state
@@ -23,6 +24,7 @@ from flux_topo.flux.scheduler import loaded_modules
 from flux_topo.graph.lanes import DOMAIN, layout_of
 from flux_topo.instance.site_settings import SiteSettings
 from flux_topo.model import idset
+from flux_topo.model.queues import with_inherited_queues, with_parents_tables
 from flux_topo.model.resources import ResourceSet
 from flux_topo.placement.cluster import Cluster
 from flux_topo.settings import Settings
@@ -126,6 +128,7 @@ class Observer:
         if not self._nested:
             queues = self.config.get("queues", {})
             settings = self._site.restricted(self.broker, settings, self._resources, queues)
+        settings = replace(settings, queues=with_parents_tables(settings.queues, self.config))
         self._verdict = verdict = self._ask_fluxion(patient and not swapping)
         if verdict.lanes_off and (swapping or reload_state.is_swapping(self.broker)):
             verdict = self._verdict_from_config()  # The reload will plan the job again.
@@ -134,7 +137,7 @@ class Observer:
         return Cluster(
             self._resources,
             settings,
-            self.config,
+            with_inherited_queues(self.config),
             lanes_off=lanes_off,
             ladders_off=self._why_no_ladders(verdict),
             excluded=self._excluded,

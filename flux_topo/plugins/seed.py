@@ -14,6 +14,7 @@ from flux_topo.flux.shared_state import inherited_policy, set_inherited_policy
 from flux_topo.graph.labelling import gains_from_graph, with_classes
 from flux_topo.instance import write_r
 from flux_topo.instance.allocation import Grant, classes_of, inherit, is_made_from
+from flux_topo.model.queues import with_parents_tables
 from flux_topo.model.resources import ResourceSet
 from flux_topo.settings import POLICIES, Settings, load_settings
 from flux_topo.settings.damaged import with_intended_limits
@@ -81,5 +82,6 @@ def _policy_of_job(broker: Broker) -> str | None:
         settings = load_settings() if system.get("queue") else Settings()
     except InputError:
         settings = with_intended_limits(Settings())
-    queue = settings.queues.get(system.get("queue", ""))
+    queues = with_parents_tables(settings.queues, parent.config()) if settings.queues else {}
+    queue = queues.get(system.get("queue", ""))
     return (queue and queue.policy) or inherited_policy(parent)
