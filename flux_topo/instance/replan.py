@@ -27,7 +27,6 @@ from flux_topo.flux.jobs import (
 from flux_topo.graph.lanes import is_lane
 from flux_topo.instance.users import for_user
 from flux_topo.placement.cluster import Cluster
-from flux_topo.placement.forms import LEAVES
 from flux_topo.placement.jobspec import apply_plan, restore_request
 from flux_topo.placement.planner import Plan, plan
 from flux_topo.placement.request import Request, forms_of, results_of
@@ -55,8 +54,8 @@ class Replanned(NamedTuple):
 def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> Replanned:
     """Give each waiting job the forms that it would get if it were submitted now.
 
-    A job that would now be refused is held, since Fluxion would deny its lanes or give it a
-    reserved pool. A job that we held earlier is released once it has a plan again.
+    A job that would now be refused is held where Fluxion would deny its lanes, or could give it
+    a reserved pool. A job that we held earlier is released once it has a plan again.
     """
     waiting, held_before = waiting_jobs(broker), held_by_us(broker)
     users = users_of_jobs(broker)
@@ -121,14 +120,11 @@ def flatten_running_jobs(broker: Broker) -> None:
 
 def _without_lanes(graph: Mapping[str, Any]) -> dict[str, Any]:
     kept = {v["id"]: v for v in graph["nodes"] if not is_lane(v["metadata"]["type"])}
-    leaves = {i for i, vertex in kept.items() if vertex["metadata"]["type"] in LEAVES}
     by_path = {vertex["metadata"]["paths"]["containment"]: i for i, vertex in kept.items()}
-    above = kept.keys() - leaves
-    edges = [edge for edge in graph["edges"] if {edge["source"], edge["target"]} <= above]
-    edges += [
-        {"source": by_path[path.rpartition("/")[0]], "target": i}
+    edges = [
+        {"source": by_path[above], "target": i}
         for path, i in by_path.items()
-        if i in leaves
+        if (above := path.rpartition("/")[0])
     ]
     return {**graph, "nodes": list(kept.values()), "edges": edges}
 

@@ -75,13 +75,13 @@ def release() -> None:
         jobs.log("err", problem)
 
 
-def replan_for_scheduler(broker: Broker, *, starting: bool = False) -> str | None:
+def replan_for_scheduler(broker: Broker) -> str | None:
     """Plan the waiting jobs for the Fluxion that is loaded now. Return what they lose, if any."""
     if not jobs.waiting_jobs(broker):
         return None
     scheduler.wait_for_graph(broker)
     cluster = read_cluster(broker, settings_in_force(broker))
-    if starting:  # The other nodes are offline only because they have not joined yet.
+    if not scheduler.instance_is_running(broker):  # Its other nodes have yet to join.
         cluster = replace(cluster, down=frozenset())
     replanned = replan_waiting_jobs(broker, cluster)
     if not replanned.held and not (replanned.changed and cluster.why_no_ladders):

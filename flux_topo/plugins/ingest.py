@@ -52,7 +52,7 @@ class Frobnicator:
 
     def _plan(self, request: Request, userid: int) -> Plan:
         patient = request.shape is None or request.shape.gpus > 0 or request.together
-        cluster = self._observer.cluster(patient=patient)
+        cluster = self._observer.cluster(patient=patient or request.switch)
         if cluster is not self._cluster or len(self._plans) > 10_000:
             self._cluster, self._plans = cluster, {}
         request = for_user(request, userid, cluster)
@@ -68,6 +68,7 @@ class Frobnicator:
         return (
             (has_gpus and (request.policy or default) in STRICT_POLICIES)
             or request.insists
+            or request.switch
             or bool(queue and queue.lock_policy)
             or any(pool.restricts for pool in settings.pools.values())
             or (request.may_get_gpus and bool(settings.shares))

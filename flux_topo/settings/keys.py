@@ -20,6 +20,8 @@ def build(cls: type[T], values: Any, where: str = "") -> T:
         spec = known.get(key.lower().replace("_", "-"))
         if spec is None:
             raise InputError(f"unknown key {name!r}; the keys here are {', '.join(known)}")
+        if spec.name in read:
+            raise InputError(f"{name} is given twice")
         read[spec.name] = spec.metadata["read"](value, name)
     return cls(**read)
 
@@ -44,6 +46,12 @@ def one_of(default: str | None, choices: Sequence[str]) -> Any:
         "one of " + ", ".join(choices),
         lambda value: isinstance(value, str) and value.lower() in choices,
         str.lower,
+    )
+
+
+def file_name() -> Any:
+    return _key(
+        None, "the path of a file", lambda value: isinstance(value, str) and value != "", str
     )
 
 

@@ -7,11 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from flux_topo.system.pci import Device, GpuIdentity, Unit
+from flux_topo.system import kernel
+from flux_topo.system.pci import Device, GpuIdentity, PciAddress, Speeds, Unit
 
 GIB = 1 << 30
 
 Env = Mapping[str, str]
+#: The cards that have each key and value among their infos in hwloc XML.
+Sharing = Mapping[tuple[str, str], set[PciAddress]]
 
 
 class Product(NamedTuple):
@@ -63,6 +66,11 @@ class Vendor(ABC):
     model_key = ""
     memory_keys: tuple[str, ...] = ()
     uuid_key = ""
+    #: For links between GPUs: hwloc's matrix, the infos that `links_from_infos` reads, and the
+    #: command whose output `parse_links` reads.
+    link_matrix = ""
+    link_keys: tuple[str, ...] = ()
+    link_tool = ""
 
     def is_gpu(self, device: Device) -> bool:
         return device.pci_class >> 8 == 0x03
@@ -78,6 +86,22 @@ class Vendor(ABC):
         """The parts of a GPU, from what each of hwloc's back ends lists. Empty if it is whole."""
         return ()
 
+    def uses_links(self, mode: str) -> bool:
+        """Whether a GPU in `mode` can use its card's links."""
+        return True
+
+    def read_links(self, root: str, gpus: Sequence[Device]) -> Speeds:
+        """Return the links between `gpus` that the driver reports."""
+        return {}
+
+    def parse_links(self, text: str, gpus: Sequence[Device]) -> Speeds | None:
+        """Return the links in the output of `link_tool`, or None if `text` is not that."""
+        return None
+
+    def links_from_infos(self, speeds: Speeds, sharing: Sharing) -> Speeds:
+        """Return `speeds`, which are from hwloc's matrices, with what its infos add."""
+        return speeds
+
     @abstractmethod
     def read(self, root: str, gpus: Sequence[Device]) -> list[Device]:
         """`gpus`, with the `units`, `models`, `orphan` and `doubt` that the driver's files give."""
@@ -89,6 +113,11 @@ class Vendor(ABC):
     def visible(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
         """The GPUs that a process with `env` can open, and that its masks leave."""
         return masked(self.indexed(root, gpus, env), env.get(self.variables[0]), {})
+
+    def device_nodes(self, root: str, gpu: GpuIdentity) -> list[str]:
+        """The device nodes that a process opens to use `gpu`. Some may not exist."""
+        names = kernel.names(kernel.device_folder(root, gpu.pci), "drm")
+        return [f"/dev/dri/{name}" for name in sorted(names)]
 
     @abstractmethod
     def fake_files(self, gpu: Device, slot: Slot) -> dict[str, object]:

@@ -165,7 +165,7 @@ def replan(context):
     from flux_topo.flux.broker import Broker
     from flux_topo.instance.scheduler_watch import replan_for_scheduler
 
-    return replan_for_scheduler(Broker(context.handle), starting=True)
+    return replan_for_scheduler(Broker(context.handle))
 
 
 @guarded("topo-follow", None, ranks=">0", before=["resource", "job-ingest"], needs_attrs=IS_A_JOB)
