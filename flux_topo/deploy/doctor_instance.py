@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict
 from flux_topo.deploy.doctor_host import Finding
@@ -25,7 +24,6 @@ from flux_topo.flux.versions import has_alternatives
 from flux_topo.graph.lanes import layout_of
 from flux_topo.graph.stale import stale_part
 from flux_topo.instance.cluster_view import read_cluster
-from flux_topo.placement.cluster import Cluster
 from flux_topo.settings import Settings
 from flux_topo.survey.ask import Progress, grouped, lacking, survey
 from flux_topo.text import counted
@@ -72,8 +70,10 @@ class _Checkup:
 
     def __init__(self, broker: Broker, progress: Progress | None) -> None:
         self._broker, self._progress = broker, progress
-        self._resources = broker.resources()
-        self._config = broker.config()
+        self._cluster = read_cluster(broker, Settings())
+        self._resources, self._config = self._cluster.resources, self._cluster.config
+        self._fluxion = RESOURCE in scheduler.loaded_modules(broker)
+        self._has_lanes = self._fluxion and bool(layout_of(self._resources).types)
 
     def checks(self) -> Iterator[tuple[str, Callable[[], tuple[str, ...]]]]:
         yield "topology in R", self._labels
@@ -89,22 +89,6 @@ class _Checkup:
         if self._fluxion:
             yield "leaks", self._leaks
         yield "held jobs", self._held_jobs
-
-    @cached_property
-    def _fluxion(self) -> bool:
-        try:
-            match_params(self._broker)
-        except RpcError as error:
-            return error.errno != errno.ENOSYS
-        return True
-
-    @cached_property
-    def _has_lanes(self) -> bool:
-        return bool(layout_of(self._resources).types) and self._fluxion
-
-    @cached_property
-    def _cluster(self) -> Cluster:
-        return read_cluster(self._broker, Settings())
 
     def _labels(self) -> tuple[str, ...]:
         hosts, labels = self._resources.hosts, self._resources.labels
