@@ -89,21 +89,14 @@ def _continued(lines: list[_Line]) -> Iterator[_Line]:
 
 
 def _from_table(lines: list[_Line]) -> dict[str, list[str]]:
-    rows = [(number, cells) for number, line in lines if any(cells := _cells(line, number))]
-    columns, width = [0, 1], 2
-    for i, (_, cells) in enumerate(rows):
-        header = [
-            next((j for j, cell in enumerate(cells) if column.fullmatch(cell.lower())), -1)
-            for column in (_HOST_COLUMN, _SWITCH_COLUMN)
-        ]
-        if min(header) >= 0:
-            rows = [row for row in rows[i:] if row[1] != cells]
-            columns, width = header, len(cells)
-            break
+    lines = [(number, line) for number, line in lines if line.strip(" \t;|,")]
+    start, columns, header = _header(lines)
+    delimiter = _delimiter(lines[start][1]) if lines else ""
+    rows = ((number, _cells(line, delimiter, number)) for number, line in lines[start:])
     home: dict[str, str] = {}
-    for number, cells in rows:
+    for number, cells in (row for row in rows if any(row[1]) and row[1] != header):
         hosts, switch = (cells[i] if i < len(cells) else "" for i in columns)
-        if not (hosts and switch) or any(cells[width:]):
+        if not (hosts and switch) or any(cells[len(header) or 2 :]):
             raise InputError(
                 f"line {number}: expected a host or a hostlist and its rack, under a header such as"
                 " host,rack; or lines of Slurm's topology.conf"
@@ -120,11 +113,29 @@ def _from_table(lines: list[_Line]) -> dict[str, list[str]]:
     return found
 
 
-def _cells(line: str, number: int) -> list[str]:
+def _header(lines: list[_Line]) -> tuple[int, list[int], list[str]]:
+    """Return where the table starts, its host and switch columns, and its header, if any."""
+    for i, (number, line) in enumerate(lines):
+        cells = _cells(line, _delimiter(line), number)
+        hosts, switches = (
+            [j for j, cell in enumerate(cells) if column.fullmatch(cell.lower())]
+            for column in (_HOST_COLUMN, _SWITCH_COLUMN)
+        )
+        if hosts and switches:
+            return i, [hosts[0], switches[0]], cells
+        if hosts and len(cells) > 1 and _delimiter(line) != " ":
+            raise InputError(f"line {number} is a header with no column called rack or switch")
+    return 0, [0, 1], []
+
+
+def _delimiter(line: str) -> str:
+    outside = re.sub(r'"[^"]*"|\[[^\]]*\]', "", line)
+    return next((mark for mark in "\t;|," if mark in outside), " ")
+
+
+def _cells(line: str, delimiter: str, number: int) -> list[str]:
     # A comma between brackets belongs to a hostlist.
     line = re.sub(r"\[[^\]]*\]", lambda match: match[0].replace(",", "+"), line.strip(" "))
-    unquoted = re.sub(r'"[^"]*"', "", line)
-    delimiter = next((mark for mark in "\t;|," if mark in unquoted), " ")
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error as error:

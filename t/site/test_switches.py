@@ -68,6 +68,7 @@ def test_each_form_of_the_file_gives_the_same_switches(tmp_path, text):
         ("SwitchName=a Nodes=n0\nInclude more.conf\n", "line 2 has 'Include'"),
         ("SwitchName=a Nodes=n0\nSwitchName=t Switches=a,b\n", "the switch b is under another"),
         ("SwitchName=a Nodes=tux[0-3]\n", "none of the hosts"),
+        ("host,unit\nn0,1\n", "line 1 is a header with no column called rack"),
         ("n0,a\nn0,b\n", "line 2 puts n0 in b; it is in a"),
         ("host,rack\nn0,n1,a\n", "line 2: expected a host"),
     ],
