@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from flux_topo.errors import NeverFits
-from flux_topo.explain.snapshot import NO_REWRITE, Snapshot
+from flux_topo.explain.snapshot import Snapshot
 from flux_topo.graph.switches import SWITCH
 from flux_topo.placement.constraints import matching
 from flux_topo.placement.forms import Form
@@ -51,16 +51,18 @@ def planned(request: Request, snapshot: Snapshot) -> Demand:
     """The demand that submitting `request` now would make. Raises NeverFits as that would."""
     assert request.shape
     cluster = snapshot.cluster
-    chosen = Plan("none", note=NO_REWRITE if request.shape.gpus else None)
-    if snapshot.rewriting:
-        chosen = plan(request, cluster)
+    chosen = plan(request, cluster) if snapshot.rewriting else Plan("prefer")
     shape = chosen.shape or request.shape
+    aligns = shape.gpus and not (
+        snapshot.rewriting and (shape.exclusive or chosen.policy == "none")
+    )
+    unaligned = snapshot.why_unaligned if aligns and chosen.placement == "plain" else None
     ranks = matching(json.loads(request.constraints), cluster.resources) - set(chosen.barred)
     return Demand(
         shape._replace(exclusive=shape.exclusive or cluster.whole_nodes),
         chosen.rungs or (Rung(Form.plain(shape.slots, shape.cores, shape.gpus), "plain"),),
         ranks.intersection(snapshot.nodes),
-        chosen.note,
+        chosen.note or unaligned,
         chosen.one_switch,
     )
 

@@ -10,15 +10,11 @@ from flux_topo.explain.answer import Answer, Cause
 from flux_topo.explain.demand import planned
 from flux_topo.explain.options import in_queue, options_of
 from flux_topo.explain.room import room_for
-from flux_topo.explain.shortage import alternatives, never_fits, shortage
+from flux_topo.explain.shortage import LANE_TAKEN, alternatives, never_fits, shortage
 from flux_topo.explain.snapshot import Snapshot
 from flux_topo.flux.broker import Broker
 from flux_topo.placement.request import Request
 
-_DOUBT = Cause(
-    "lane-taken",
-    "Enough is free, but a domain serves only so many such slots, and others may have them.",
-)
 _NOT_FREE = "no aligned place is free now, and its policy does not wait for one"
 
 
@@ -58,5 +54,5 @@ def fit(
         answer = replace(answer, placement=room.rung.placement, note=_NOT_FREE)
     if closed or (ahead and ahead.blocking):
         return replace(answer, causes=(*closed, *behind))
-    doubts = behind if room.sure else [_DOUBT, *behind]
+    doubts = behind if room.sure else [LANE_TAKEN, *behind]
     return replace(answer, verdict="now", certain=not doubts, causes=tuple(doubts))

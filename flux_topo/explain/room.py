@@ -61,10 +61,8 @@ def slots_by_rank(
 def startable_jobs(demand: Demand, snapshot: Snapshot, *, surely: bool) -> int:
     """How many jobs of a demand for one slot could start, one after another."""
     forms = [rung.form for rung in demand.rungs]
-    total = 0
-    for usage, nodes in Counter(
-        snapshot.nodes[r] for r in demand.ranks - snapshot.down.keys()
-    ).items():
+    total, usages = 0, Counter(snapshot.nodes[r] for r in demand.ranks - snapshot.down.keys())
+    for usage, nodes in usages.items():
         jobs = snapshot.graph.matcher(usage.kind).jobs(forms, *usage[1:], surely=surely)
         total += nodes * (min(jobs, usage.idle) if demand.shape.exclusive else jobs)
     return total

@@ -23,6 +23,10 @@ from flux_topo.placement.pools import Access, access_of
 from flux_topo.placement.request import Request, Shape
 from flux_topo.text import counted
 
+LANE_TAKEN = Cause(
+    "lane-taken",
+    "Enough is free, but a domain serves only so many such slots, and others may have them.",
+)
 # What can keep a job from something that is free, from the most lasting to the least.
 _OBSTACLES = {
     "pool": "in a pool that it did not ask for or may not use",
@@ -84,7 +88,7 @@ def shortage(request: Request, demand: Demand, snapshot: Snapshot) -> list[Cause
         wants = needed if shape.nodes or not shape.exclusive else "more"
         text = f"Too few: {_are_free(own, unit)} where it may run, and it needs {wants}."
         few = Cause("too-few", text)
-        # The nearest miss is the likeliest to be what the user is asking about.
+        # Name first the obstacles without which the job would have enough.
         names = [name for name in reversed(_OBSTACLES) if name in free]
         enough = [name for name in names if own + sum(free[name].values()) >= needed]
         rest = [name for name in names if name not in enough]
@@ -106,9 +110,8 @@ def alternatives(request: Request, snapshot: Snapshot) -> tuple[Alternative, ...
         if demand and fits(demand, snapshot):
             unaligned = other.policy == "none" and demand.shape.gpus and not demand.shape.exclusive
             note = demand.note or ("Fluxion picks any cores" if unaligned else None)
-            if (room := room_for(demand, snapshot)) and room.rung.placement != demand.rungs[
-                0
-            ].placement:
+            room = room_for(demand, snapshot)
+            if room and room.rung.placement != demand.rungs[0].placement:
                 note = "no aligned place is free" if demand.shape.gpus else None
             same = demand._replace(note=None)
             found.setdefault(same, Alternative(options_of(other), note))
@@ -130,7 +133,7 @@ def _variations(request: Request, snapshot: Snapshot) -> Iterator[Request]:
         yield request._replace(shape=Shape(shape.nodes, shape.slots * shape.gpus, cores, 1))
     if request.switch:
         yield request._replace(switch=False)
-    if request.insists:
+    if request.has_hard_options:
         yield request._replace(together=False, nic=False)
         yield request._replace(gpu=None)
     if shape.gpus:

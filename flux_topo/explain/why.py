@@ -16,7 +16,7 @@ from flux_topo.explain.demand import submitted
 from flux_topo.explain.job_alignment import landing_of, placement_of
 from flux_topo.explain.options import options_of
 from flux_topo.explain.room import room_for
-from flux_topo.explain.shortage import alternatives, never_fits, shortage
+from flux_topo.explain.shortage import LANE_TAKEN, alternatives, never_fits, shortage
 from flux_topo.explain.snapshot import live_snapshot
 from flux_topo.flux import jobid, jobs
 from flux_topo.flux.broker import Broker, RpcError, run_flux
@@ -36,10 +36,6 @@ _ODD_FORM = Cause(
     "unknown",
     "Its resources are not plain counts of nodes, slots, cores and GPUs, or an older flux-topo"
     " wrote them.",
-)
-_DOUBT = Cause(
-    "lane-taken",
-    "Enough is free, but a domain serves only so many such slots, and others may have them.",
 )
 _NO_CAUSE = Cause(
     "unknown",
@@ -91,15 +87,11 @@ def why(broker: Broker, job: int, settings: Settings) -> Answer:
     if not (shape and shape.gpus) or shape.exclusive:
         return replace(answer, landing=landing_of(granted))
     landing, note = landing_of(granted, shape), answer.note
-    if _lacks_graph(granted):
+    if {Label.parse(text).lanes for text in granted.labels.values()} == {"none"}:
         note = note or NO_GRAPH
     elif answer.placement and landing.alignment in ("partly", "unaligned"):
         note = note or "no aligned place was free when it started, and its policy does not wait"
     return replace(answer, landing=landing, placement=placement_of(granted, shape), note=note)
-
-
-def _lacks_graph(granted: ResourceSet) -> bool:
-    return {Label.parse(text).lanes for text in granted.labels.values()} == {"none"}
 
 
 def _waiting(
@@ -127,7 +119,7 @@ def _waiting(
         return replace(answer, causes=(*stops, *others) or (_NO_CAUSE,), certain=sure)
     answer = replace(answer, alternatives=alternatives(request, snapshot))
     if room:
-        causes = (*stops, *others, _DOUBT) if sure else (_DOUBT, *others)
+        causes = (*stops, *others, LANE_TAKEN) if sure else (LANE_TAKEN, *others)
         return replace(answer, causes=causes, certain=sure)
     lacks = shortage(request, demand, snapshot) + queues.housekeeping(broker, demand, snapshot)
     return replace(answer, causes=(*stops, *lacks, *others))

@@ -21,8 +21,8 @@ from flux_topo.settings import Settings
 def new_cluster(records: Mapping[str, NodeRecord], settings: Settings) -> ResourceSet:
     """R for the whole of each host in `records`, ranked in that order."""
     classes = dict(enumerate(_classes(records, settings)))
-    wholes = {id(node): node for node in classes.values()}
-    ids = {key: whole_host("", node)[1:] for key, node in wholes.items()}
+    distinct = {id(node): node for node in classes.values()}  # Hashing a class is slow.
+    ids = {key: whole_host("", node)[1:] for key, node in distinct.items()}
     hosts = {rank: Host(name, *ids[id(classes[rank])]) for rank, name in zip(classes, records)}
     labelled = with_classes(ResourceSet(hosts), classes, settings.graph.lanes)
     return without_os_cores(labelled, settings.graph.os_cores)

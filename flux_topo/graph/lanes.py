@@ -21,6 +21,8 @@ from flux_topo.model.nodeclass import ClassGpu, NodeClass
 from flux_topo.model.resources import Kind, ResourceSet
 
 CLUSTER = "/cluster0"
+#: The types of the vertices that R has too.
+NODES, LEAVES = ("node", "storage_node"), ("core", "gpu")
 #: On the cluster vertex: the digest of the layout, by which the rewrite knows the graph.
 LAYOUT_PROPERTY = "topo-layout"
 

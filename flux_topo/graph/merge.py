@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from flux_topo.graph.site_graph import LEAVES, NODES, OWN_PROPERTIES, name_of, path_of
+from flux_topo.graph.lanes import LEAVES, NODES
+from flux_topo.graph.site_graph import OWN_PROPERTIES, name_of, path_of
 from flux_topo.graph.switches import NOTES, notes_vertex
 
 _Vertex = dict[str, Any]

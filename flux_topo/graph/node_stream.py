@@ -1,4 +1,4 @@
-"""A cluster as the writer goes through it: one node at a time, as often as it likes."""
+"""R in the form that the writer needs: its header, and its nodes one at a time."""
 
 from __future__ import annotations
 

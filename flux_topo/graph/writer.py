@@ -36,7 +36,7 @@ def write_graph(roster: Roster, stream: IO[str], draw: Draw = blueprint_of) -> N
 
 
 def stem_and_number(host: str) -> tuple[str, str]:
-    """As Fluxion splits a name without a graph. Under rv1, any other way kills jobs at a reload."""
+    """Split a host name as Fluxion does. Under rv1, any other split kills jobs at a reload."""
     stem = host.rstrip("0123456789")
     digits = host[len(stem) :]
     return stem or host, str(int(digits)) if 0 < len(digits) < 19 else "-1"
@@ -50,7 +50,7 @@ def _whole_graph(roster: Roster, draw: Draw) -> Iterable[str]:
 
 
 def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
-    """Leaves out all that Fluxion's reader defaults, which is a third of the bytes."""
+    """Yield our graph, without the fields that Fluxion defaults: a third of the bytes."""
     templates = {kind: _Template(draw(kind, roster.layout)) for kind in roster.kinds}
     top = SwitchGraph()
     if roster.layout.types and roster.site.switches:
@@ -88,7 +88,7 @@ class _Ids(NamedTuple):
 def _numbered(
     roster: Roster, templates: Mapping[Kind, _Template], top: SwitchGraph
 ) -> Iterator[tuple[_Template, Entry, _Ids]]:
-    """Nodes get the shortest ids, since half of all edges start at one."""
+    """Yield each node with its ids. Its own is short, since half of all edges start at a node."""
     digits = len(str(8 * max((template.size for template in templates.values()), default=0)))
     tails = [str(number).zfill(digits) for number in range(10**digits)]
     head, used = (len(top.vertices) + roster.size) // len(tails) + 1, 0
@@ -141,7 +141,7 @@ class _Template:
         ) + "".join(self._pieces)
 
     def edges(self, ids: _Ids) -> str:
-        """Closes the edge before its first, and leaves its last open."""
+        """Return the node's edges as text that closes the edge before them and leaves one open."""
         node, head, tails = ids
         pieces: list[str] = []
         for index, slices in self._targets:

@@ -17,7 +17,7 @@ from flux_topo.model.resources import Host, ResourceSet
 if TYPE_CHECKING:
     from flux_topo.survey.node_classes import Learned
 
-#: The instance waits this long for its nodes, then starts without what they had to say.
+#: The instance waits this long for its nodes, and then starts without their topology.
 LEARNING_TIMEOUT = 20.0
 
 
@@ -105,7 +105,7 @@ def classes_of(parts: Mapping[int, Part], resources: ResourceSet) -> dict[int, N
 
 
 def _was_not_seeded(parent: Broker) -> bool:
-    """A seeded instance's classes have just its own cores, and inherited ones have more."""
+    """Return whether `parent` still has its own parent's classes, which have more cores than R."""
     if parent.jobid() is None:
         return False
     kinds = parent.resources().kinds

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-LEAVES = ("core", "gpu")
+from flux_topo.graph.lanes import LEAVES
 
 
 class Need(NamedTuple):

@@ -6,9 +6,9 @@ import json
 from typing import Any
 
 from flux_topo.errors import InputError
+from flux_topo.graph.lanes import LEAVES
 from flux_topo.model import idset
-from flux_topo.placement.cluster import NO_GRAPH
-from flux_topo.placement.forms import LEAVES, Form
+from flux_topo.placement.forms import Form
 from flux_topo.placement.planner import Plan
 from flux_topo.placement.request import (
     NEVER,
@@ -58,11 +58,10 @@ def apply_plan(jobspec: dict[str, Any], request: Request, plan: Plan) -> None:
     asked, shape, forms = request.shape, plan.shape, [rung.form for rung in plan.rungs]
     in_lanes = not all(form.is_plain for form in forms)
     results: dict[str, Any] = {}
-    note = None if plan.note == NO_GRAPH else plan.note  # The job's R will say that.
-    if forms and (in_lanes or note or plan.placement != "plain"):
+    if forms and (in_lanes or plan.note or plan.placement != "plain"):
         results["placement"] = plan.placement
-    if note:
-        results["note"] = note
+    if plan.note:
+        results["note"] = plan.note
 
     if asked and shape and not shape.exclusive and (in_lanes or shape != asked):
         original = jobspec["resources"]

@@ -68,7 +68,7 @@ class _Choice(NamedTuple):
 
 
 def plan(request: Request, cluster: Cluster) -> Plan:
-    """Raises NeverFits when no node, even empty, could meet what the job insists on."""
+    """Return the forms of `request`. Raise NeverFits if even empty nodes could not run it."""
     policy = request.policy or cluster.policy_for(request.queue)
     policy = "wait" if policy == "best-effort" else policy
     eligible = matching(json.loads(request.constraints), cluster.resources) - cluster.excluded
@@ -85,13 +85,13 @@ def plan(request: Request, cluster: Cluster) -> Plan:
     choice = search.choose(shape)
     if choice is None:
         strict = policy in STRICT_POLICIES and shape.gpus
-        if strict or request.insists or request.switch or access.closed:
+        if strict or request.has_hard_options or request.switch or access.closed:
             raise NeverFits(_refusal(request, shape, policy, cluster, search.choose))
-        # Fluxion will say so, or for --requires take other GPUs of the node too, as it always did.
+        # Leave it to Fluxion, which denies it or, under --requires, adds other GPUs of the node.
         note = "its pool has too few GPUs for it" if access.wanted and shape.gpus else None
         return Plan(policy, note=note)
     if policy == "wait" and not choice.fits_without(cluster.down):
-        # Better less local now than waiting for nodes that may never come back.
+        # Do not wait for nodes that are down. They may never come back.
         search = replace(search, policy="prefer")
         choice = search.choose(shape) or choice
 
@@ -111,9 +111,9 @@ def plan(request: Request, cluster: Cluster) -> Plan:
     usable = [k for k in ladders.nodes if any(ladders.slots_on(r.form, k) for r in reversed(rungs))]
     ranks = frozenset(rank for kind in usable for rank in ladders.nodes[kind])
     barred = kept_off.union(*(search.nodes[kind] for kind in unfit))
-    if access.closed or request.insists:
-        # A pool that its queue requires is no wish of its own.
-        own = access if request.insists else access._replace(wanted=None)
+    if access.closed or request.has_hard_options:
+        # Without a --topo-* option, a pool that the job names comes from its queue.
+        own = access if request.has_hard_options else access._replace(wanted=None)
         barred |= other_gpus_in_queues(cluster, own) - eligible
     note = _note(rungs[0], policy, cluster) if shape.gpus and not shape.exclusive else None
     chosen = Plan(policy, ladders.shape, tuple(rungs), note, ranks, tuple(sorted(barred)))
@@ -161,26 +161,29 @@ class _Search:
 
     def _choose(self, shape: Shape) -> _Choice | None:
         if self.request.together:
-            tried = (_within(self._allowed(joined), 1) for joined in self._joined(shape))
+            tried = (
+                _at_most_domains(self._best_lane_type(joined), 1) for joined in self._joined(shape)
+            )
             return next(filter(None, tried), None)
-        choice = self._allowed(shape)
+        choice = self._best_lane_type(shape)
         ladders = choice.ladders
         if self.policy in STRICT_POLICIES and shape.gpus:
             if shape.exclusive:
                 return self._whole_nodes(choice)
             spans = sorted({span for kind, span in ladders.spans.items() if kind.label})
-            tried = (_within(choice, n) for n in (spans if self.policy == "restricted" else [1]))
+            tried = (
+                _at_most_domains(choice, n) for n in (spans if self.policy == "restricted" else [1])
+            )
             return next(filter(None, tried), None)
         if shape.exclusive or self.policy == "none":
-            rungs = _without_preference(ladders)
+            rungs = _plain_rungs(ladders)
         else:
-            rungs = _waiting(ladders) if self.policy == "wait" and shape.gpus else []
-            rungs = rungs or _preferring(ladders)
+            rungs = _rungs_for_wait(ladders) if self.policy == "wait" and shape.gpus else []
+            rungs = rungs or _rungs_for_prefer(ladders)
         return choice._replace(rungs=rungs) if rungs else None
 
-    def _allowed(self, shape: Shape) -> _Choice:
-        """The lane type that gives the job the most nodes and GPUs, and no GPU that it may not
-        have. It has no rungs yet."""
+    def _best_lane_type(self, shape: Shape) -> _Choice:
+        """Return a choice without rungs, in the lane type that has the most GPUs it may use."""
         types = self.cluster.layout.types if shape.gpus and not shape.exclusive else {}
         options = []
         for lane in LANE, *(name for name in types if name.startswith(SUBSET)):
@@ -193,7 +196,7 @@ class _Search:
                 slots = shape.slots if shape.nodes else 1
                 if len(kind.cores) < slots * shape.cores or len(ids) < slots * shape.gpus:
                     continue
-                if self._suits(kind, ids, shape):
+                if self._may_use(kind, ids, shape):
                     nodes[kind] = self.nodes[kind]
                     gpus += len(ids) * len(nodes[kind])
                 else:
@@ -202,7 +205,7 @@ class _Search:
             options.append(((sum(map(len, nodes.values())), gpus), choice))
         return max(options, key=lambda option: option[0])[1]
 
-    def _suits(self, kind: Kind, gpu_ids: list[int], shape: Shape) -> bool:
+    def _may_use(self, kind: Kind, gpu_ids: list[int], shape: Shape) -> bool:
         """Whether the job may have whatever Fluxion could pick on `kind`."""
         node, access, nic = kind.node_class, self.access, self.request.nic
         if shape.gpus and not shape.exclusive:
@@ -247,23 +250,25 @@ class _Search:
                 for kind in shared.ladders.nodes
                 if any(shared.ladders.slots_on(rung.form, kind) for rung in shared.rungs)
             )
-            choice = _only(choice, able)
+            choice = _on_kinds(choice, able)
         rungs = choice.ladders.anywhere()
         return choice._replace(rungs=rungs) if rungs else None
 
 
-def _only(choice: _Choice, kinds: Iterable[Kind]) -> _Choice:
+def _on_kinds(choice: _Choice, kinds: Iterable[Kind]) -> _Choice:
     """`choice` with all other kinds barred."""
     old, kept = choice.ladders.nodes, set(kinds)
     ladders = replace(choice.ladders, nodes={kind: old[kind] for kind in old if kind in kept})
     return _Choice(ladders, choice.rungs, choice.unfit | (old.keys() - kept))
 
 
-def _within(choice: _Choice, span: int) -> _Choice | None:
+def _at_most_domains(choice: _Choice, span: int) -> _Choice | None:
     """Only forms in which a slot has at most `span` domains, on nodes with topology."""
-    choice = _only(choice, (kind for kind in choice.ladders.nodes if kind.label))
+    choice = _on_kinds(choice, (kind for kind in choice.ladders.nodes if kind.label))
     ladders = choice.ladders
-    narrow = _only(choice, (kind for kind, places in ladders.places.items() if len(places) <= span))
+    narrow = _on_kinds(
+        choice, (kind for kind, places in ladders.places.items() if len(places) <= span)
+    )
     everywhere = narrow.ladders.nodes == ladders.nodes
     rungs = [] if ladders.shape.exclusive or (everywhere and span == 1) else ladders.aligned(span)
     if everywhere or not rungs:  # On a node of so few domains, any cores and GPUs will do.
@@ -286,8 +291,8 @@ def _aligned(ladders: Ladders, most: int | None = None) -> list[Rung]:
     return rungs
 
 
-def _waiting(ladders: Ladders) -> list[Rung]:
-    """Empty where waiting would leave GPUs unused for good, or keep a job from a free place."""
+def _rungs_for_wait(ladders: Ladders) -> list[Rung]:
+    """Return the aligned rungs, or none if waiting could strand GPUs or miss a free place."""
     cluster = ladders.cluster
     places = (place for places in ladders.places.values() for place in places)
     if cluster.exhaustive or cluster.layout.outdated or any(p.gpus and not p.cores for p in places):
@@ -295,8 +300,8 @@ def _waiting(ladders: Ladders) -> list[Rung]:
     return _aligned(ladders)[: 1 if cluster.why_no_ladders else None]
 
 
-def _preferring(ladders: Ladders) -> list[Rung]:
-    anywhere = _without_preference(ladders)
+def _rungs_for_prefer(ladders: Ladders) -> list[Rung]:
+    anywhere = _plain_rungs(ladders)
     if ladders.cluster.why_no_ladders or not anywhere:
         return anywhere
     if not ladders.shape.gpus:
@@ -310,15 +315,15 @@ def _preferring(ladders: Ladders) -> list[Rung]:
     return list(by_form.values())
 
 
-def _without_preference(ladders: Ladders) -> list[Rung]:
-    """Without ladders, an aligned lane is the only way to some of a node's GPUs."""
+def _plain_rungs(ladders: Ladders) -> list[Rung]:
+    """Return the plain form. Without alternatives, only a lane can pick some of a node's GPUs."""
     return ladders.anywhere() or ([] if ladders.lane == LANE else ladders.aligned(1)[:1])
 
 
 def _plan_unknown_form(
     request: Request, policy: str, access: Access, eligible: frozenset[int], cluster: Cluster
 ) -> Plan:
-    """We cannot tell what it takes from a node, so it stays off every node with a closed GPU."""
+    """Keep a request that has no shape off every node with a GPU that it may not use."""
     if request.policy in STRICT_POLICIES or request.together or request.nic or request.switch:
         raise NeverFits("topology options need plain counts of nodes, slots, cores and GPUs")
     barred = with_other_gpus(cluster, access)
@@ -337,6 +342,10 @@ def _note(best: Rung, policy: str, cluster: Cluster) -> str | None:
         return None
     if best.placement == "wide":
         return "a slot needs more than one domain"
+    if not (
+        cluster.layout.types or cluster.lanes_off
+    ):  # R says that, so the jobspec can stay untouched.
+        return None
     return cluster.why_no_ladders or "the nodes have no room to align all of its slots"
 
 

@@ -55,8 +55,8 @@ class Request(NamedTuple):
     switch: bool = False
 
     @property
-    def insists(self) -> bool:
-        """Whether it asks for something that no policy may give up."""
+    def has_hard_options(self) -> bool:
+        """Whether it has a --topo-* option about its GPUs or domains, which no policy drops."""
         return self.gpu is not None or self.together or self.nic or self.share
 
     @property

@@ -62,7 +62,7 @@ class Frobnicator:
         has_gpus = request.shape is None or request.shape.gpus > 0
         return (
             (has_gpus and (request.policy or default) in STRICT_POLICIES)
-            or request.insists
+            or request.has_hard_options
             or request.switch
             or any(pool.reserved for pool in settings.pools.values())
             or (request.may_get_gpus and bool(settings.shares))

@@ -15,11 +15,7 @@ from flux_topo.model.record import KIND, check_record_version, parse_record, rec
 from flux_topo.model.resources import ResourceSet
 from flux_topo.validate.graph import Graph
 from flux_topo.validate.labels import label_problems
-from flux_topo.validate.resources import (
-    class_problems,
-    disagreements,
-    resources_of,
-)
+from flux_topo.validate.resources import class_problems, disagreements, resources_of
 from flux_topo.validate.schema import schema_problems
 from flux_topo.validate.tables import MAX_PROBLEMS, Tables
 

@@ -11,13 +11,11 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from flux_topo.errors import InputError
-from flux_topo.graph.lanes import DOMAIN, is_lane
+from flux_topo.graph.lanes import DOMAIN, LEAVES, NODES, is_lane
 from flux_topo.graph.switches import NOTES
 from flux_topo.model.node import PciAddress
 from flux_topo.validate.tables import NO_RANK, Shape, Tables
 
-LEAVES = ("core", "gpu")
-_NODES = ("node", "storage_node")
 _ANY_NODE = Shape("node", None, None, False, ())
 
 
@@ -104,13 +102,13 @@ class Graph:
 
     def _rankless(self, outside: list[int]) -> Iterator[str]:
         for position in outside:
-            if self._tables.shapes[position].type in LEAVES + _NODES:
+            if self._tables.shapes[position].type in LEAVES + NODES:
                 yield f"{self._at(position)}: it has no rank, so no job could be placed on it"
 
     def _by_path(self) -> dict[int, list[int]]:
         """Graphs for Fluxion's offline tools have no ranks. Number their nodes in order."""
         shapes, paths = self._tables.shapes, self._tables.paths
-        ranks = {path: i for i, path in enumerate(paths) if shapes[i].type in _NODES}
+        ranks = {path: i for i, path in enumerate(paths) if shapes[i].type in NODES}
         ranks = {path: rank for rank, path in enumerate(ranks)}
         members = defaultdict(list)
         for position, path in enumerate(paths):
@@ -122,7 +120,7 @@ class Graph:
     def _find_nodes(self, members: Mapping[int, list[int]]) -> Iterator[str]:
         shapes = self._tables.shapes
         for rank, positions in members.items():
-            heads = [i for i in positions if shapes[i].type in _NODES]
+            heads = [i for i in positions if shapes[i].type in NODES]
             if not heads:
                 yield f"{self._at(positions[0])}: no node vertex has its rank {rank}"
             elif len(heads) > 1:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from flux_topo.graph.blueprint import NODE, Blueprint, blueprint_of
-from flux_topo.graph.lanes import LAYOUT_PROPERTY, Layout, Vertex, is_lane, layout_of
+from flux_topo.graph.lanes import LAYOUT_PROPERTY, LEAVES, Layout, Vertex, is_lane, layout_of
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import is_label
 from flux_topo.model.node import PciAddress
 from flux_topo.model.resources import Host, Kind, ResourceSet
-from flux_topo.validate.graph import LEAVES, Graph, Part
+from flux_topo.validate.graph import Graph, Part
 
 
 def resources_of(graph: Graph) -> ResourceSet:
@@ -84,16 +84,10 @@ def _ids(part: Part, kind: str) -> Ids:
 def _host_differences(in_r: Host, in_graph: Host, rank: int) -> Iterator[str]:
     if in_r.name != in_graph.name:
         yield f"R calls rank {rank} {in_r.name}"
-    for what, ours, theirs in (
-        ("cores", in_r.cores, in_graph.cores),
-        ("GPUs", in_r.gpus, in_graph.gpus),
-    ):
+    for what, ours, theirs in zip(("cores", "GPUs"), in_r[1:], in_graph[1:]):
         if ours != theirs:
-            yield f"R has {what} {_spelled(ours)}, and the graph has {_spelled(theirs)}"
-
-
-def _spelled(ids: Iterable[int]) -> str:
-    return idset.encode(ids)[:60] or "none"
+            first, second = (idset.encode(ids)[:60] or "none" for ids in (ours, theirs))
+            yield f"R has {what} {first}, and the graph has {second}"
 
 
 def _vertices(part: Part) -> list[Vertex]:
@@ -109,10 +103,8 @@ def _wrong_properties(part: Part, blueprint: Blueprint, whole: bool) -> Iterator
             continue
         for key, value in blueprint.vertices.get(vertex, {}).items():
             if found.get(key) != value:
-                yield (
-                    i,
-                    f"its {key} is {found.get(key, 'missing')[:40]}, and the label says {value}",
-                )
+                drawn = found.get(key, "missing")[:40]
+                yield i, f"its {key} is {drawn}, and the label says {value}"
 
 
 def _wrong_lanes(part: Part, blueprint: Blueprint) -> Iterator[tuple[int, str]]:

@@ -50,19 +50,19 @@ class Elements:
 
     def problems(self, batch: list[Any], first: int) -> Iterator[str]:
         """The errors in `batch`, whose first element has the index `first`."""
-        for i in sorted(set(self._news(batch, range(len(batch)), ()))):
+        for i in sorted(set(self._unseen(batch, range(len(batch)), ()))):
             for error in _validator(self._reference).iter_errors(batch[i]):
                 place = _place([first + i, *error.absolute_path])
                 yield f"{self._where}{place}: {_complaint(error)}"
 
-    def _news(
+    def _unseen(
         self, values: list[Any], indices: Sequence[int], field: tuple[str, ...]
     ) -> Iterator[int]:
         kinds = set(map(type, values))
         if len(kinds) > 1:
             for kind in kinds:
                 chosen = [type(value) is kind for value in values]
-                yield from self._news(*_only(chosen, values, indices), field)
+                yield from self._unseen(*_only(chosen, values, indices), field)
             return
         [kind], seen = kinds, self._seen[field]
         if kind not in seen:
@@ -76,9 +76,9 @@ class Elements:
             self._bounds[field] = min(low, old[0]), max(high, old[1])
             yield from (indices[values.index(v)] for v in (low, high) if not old[0] <= v <= old[1])
         elif kind is dict and len(field) < _DEEPEST_FIELD:
-            yield from self._news_of_objects(values, indices, field)
+            yield from self._unseen_fields(values, indices, field)
 
-    def _news_of_objects(
+    def _unseen_fields(
         self, values: list[Any], indices: Sequence[int], field: tuple[str, ...]
     ) -> Iterator[int]:
         size = len(values[0])
@@ -92,7 +92,7 @@ class Elements:
             having, where = values, indices
             if count < len(shapes):
                 having, where = _only([key in value for value in values], values, indices)
-            yield from self._news(list(map(itemgetter(key), having)), where, (*field, key))
+            yield from self._unseen(list(map(itemgetter(key), having)), where, (*field, key))
 
 
 def _only(

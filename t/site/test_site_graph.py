@@ -2,12 +2,10 @@
 
 import json
 
-import pytest
 from support.commands import refusal, topo
-from support.instance import started
 from support.jobs import shares_of
-from support.racks import assert_kept, drawn, in_one_rack, racked
-from support.site import ADDRESSES, NVIDIA, exceptions, flat_r, run_job, running, site
+from support.racks import assert_kept, drawn, racked
+from support.site import ADDRESSES, NVIDIA, flat_r
 
 from flux_topo.discover import read_node
 
