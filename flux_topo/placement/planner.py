@@ -15,6 +15,7 @@ from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.constraints import matching
 from flux_topo.placement.forms import Form
 from flux_topo.placement.ladders import Ladders, Nodes, Rung
+from flux_topo.placement.linked import needs_no_lane, only_linked, with_links_first
 from flux_topo.placement.pools import (
     Access,
     access_of,
@@ -62,6 +63,12 @@ class _Choice(NamedTuple):
     #: Kinds on which Fluxion could find room that the job must not have.
     unfit: frozenset[Kind]
 
+    def ranks(self) -> frozenset[int]:
+        """Return the ranks on which some rung fits."""
+        ladders, rungs = self.ladders, self.rungs[::-1]
+        usable = (k for k in ladders.nodes if any(ladders.slots_on(r.form, k) for r in rungs))
+        return frozenset(rank for kind in usable for rank in ladders.nodes[kind])
+
     def fits_without(self, ranks: frozenset[int]) -> bool:
         rest = {kind: own - ranks for kind, own in self.ladders.nodes.items()}
         return any(replace(self.ladders, nodes=rest).fits(rung.form) for rung in self.rungs)
@@ -69,8 +76,7 @@ class _Choice(NamedTuple):
 
 def plan(request: Request, cluster: Cluster) -> Plan:
     """Return the forms of `request`. Raise NeverFits if even empty nodes could not run it."""
-    policy = request.policy or cluster.policy_for(request.queue)
-    policy = "wait" if policy == "best-effort" else policy
+    policy = cluster.policy_of_job(request.queue, request.policy)
     eligible = matching(json.loads(request.constraints), cluster.resources) - cluster.excluded
     access = access_of(request, cluster)
     shape = request.shape
@@ -108,14 +114,13 @@ def plan(request: Request, cluster: Cluster) -> Plan:
                 break
 
     ladders, rungs, unfit = choice
-    usable = [k for k in ladders.nodes if any(ladders.slots_on(r.form, k) for r in reversed(rungs))]
-    ranks = frozenset(rank for kind in usable for rank in ladders.nodes[kind])
     barred = kept_off.union(*(search.nodes[kind] for kind in unfit))
     if access.closed or request.has_hard_options:
         # Without a --topo-* option, a pool that the job names comes from its queue.
         own = access if request.has_hard_options else access._replace(wanted=None)
         barred |= other_gpus_in_queues(cluster, own) - eligible
     note = _note(rungs[0], policy, cluster) if shape.gpus and not shape.exclusive else None
+    ranks = choice.ranks()
     chosen = Plan(policy, ladders.shape, tuple(rungs), note, ranks, tuple(sorted(barred)))
     count = ladders.shape.nodes or 0
     if count > 1 and request.switch:
@@ -123,7 +128,7 @@ def plan(request: Request, cluster: Cluster) -> Plan:
     if count > 1 and shape.exclusive and policy != "none" and not cluster.why_no_ladders:
         sizes = [len(ranks & members) for members in cluster.switch_ranks]
         if 0 < max(sizes, default=0) < len(ranks):
-            cores = min(len(kind.cores) for kind in usable)
+            cores = min(len(kind.cores) for kind, own in ladders.nodes.items() if own & ranks)
             return chosen._replace(spreads=spreads(count, sizes), node_cores=cores)
     return chosen
 
@@ -145,6 +150,8 @@ class _Search:
     nodes: Nodes
     #: Stay out of the domains that are kept for large jobs.
     small: bool = False
+    #: Use only nodes on which any GPUs that the job could get are linked.
+    all_linked: bool = False
 
     def choose(self, shape: Shape) -> _Choice | None:
         """None when the nodes could not run `shape` under the policy, even if they were empty."""
@@ -160,6 +167,21 @@ class _Search:
         return None
 
     def _choose(self, shape: Shape) -> _Choice | None:
+        choice = self._by_policy(shape)
+        if choice is None or choice.ladders.shape.gpus < 2:
+            return choice
+        ladders, rungs, _ = choice
+        if not self.request.linked:
+            as_it_is = shape.exclusive or self.policy == "none"
+            return choice if as_it_is else choice._replace(rungs=with_links_first(ladders, rungs))
+        # Nodes whose GPUs are all linked have no lanes for links, so a job uses one sort or other.
+        by_lane = choice._replace(rungs=[] if shape.exclusive else only_linked(ladders, rungs))
+        by_node = replace(self, all_linked=True)._by_policy(shape)
+        if able := [one for one in (by_node, by_lane) if one and one.rungs]:
+            return max(able, key=lambda one: len(one.ranks()))
+        return replace(self, policy="prefer")._choose(shape) if self.policy == "wait" else None
+
+    def _by_policy(self, shape: Shape) -> _Choice | None:
         if self.request.together:
             tried = (
                 _at_most_domains(self._best_lane_type(joined), 1) for joined in self._joined(shape)
@@ -208,6 +230,8 @@ class _Search:
     def _may_use(self, kind: Kind, gpu_ids: list[int], shape: Shape) -> bool:
         """Whether the job may have whatever Fluxion could pick on `kind`."""
         node, access, nic = kind.node_class, self.access, self.request.nic
+        if self.all_linked and shape.gpus > 1 and not needs_no_lane(kind, gpu_ids, shape):
+            return False
         if shape.gpus and not shape.exclusive:
             if node is None:
                 return access.admits(None) and not nic
@@ -324,7 +348,7 @@ def _plan_unknown_form(
     request: Request, policy: str, access: Access, eligible: frozenset[int], cluster: Cluster
 ) -> Plan:
     """Keep a request that has no shape off every node with a GPU that it may not use."""
-    if request.policy in STRICT_POLICIES or request.together or request.nic or request.switch:
+    if request.policy in STRICT_POLICIES or set(request.flags) - {"--topo-share"}:
         raise NeverFits("topology options need plain counts of nodes, slots, cores and GPUs")
     barred = with_other_gpus(cluster, access)
     return Plan(policy, ranks=eligible - barred, barred=tuple(sorted(barred)))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.graph.lanes import is_lane
 from flux_topo.placement.forms import Form, Need
-from flux_topo.placement.options import RESULTS, options_in, shell_options
+from flux_topo.placement.options import FLAGS, RESULTS, options_in, shell_options
 from flux_topo.placement.switch_forms import ALTERNATIVE, without_switches
 
 #: The label of the alternative that is there only for flux-core to count.
@@ -53,17 +53,19 @@ class Request(NamedTuple):
     share: bool = False
     #: All of its nodes must be under one leaf switch.
     switch: bool = False
+    linked: bool = False
+    #: The pools that its user may not use.
+    denied: frozenset[str] = frozenset()
 
     @property
     def has_hard_options(self) -> bool:
         """Whether it has a --topo-* option about its GPUs or domains, which no policy drops."""
-        return self.gpu is not None or self.together or self.nic or self.share
+        return self.gpu is not None or self.together or self.nic or self.share or self.linked
 
     @property
     def flags(self) -> list[str]:
         """The --topo-* options without a value that it has."""
-        names = "together", "nic", "share", "switch"
-        return [f"--topo-{name}" for name in names if getattr(self, name)]
+        return [f"--topo-{name}" for name in FLAGS if getattr(self, name)]
 
     @property
     def may_get_gpus(self) -> bool:
