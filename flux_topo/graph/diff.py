@@ -12,6 +12,7 @@ from flux_topo.discover import read_node_or_resources
 from flux_topo.discover.inventory import read_inventory
 from flux_topo.files import StrPath
 from flux_topo.graph.from_records import new_cluster
+from flux_topo.graph.site_graph import SiteGraph, read_site_graph
 from flux_topo.model import idset
 from flux_topo.model.node import NodeRecord, PciAddress
 from flux_topo.model.nodeclass import ClassGpu, NodeClass
@@ -25,6 +26,8 @@ class Description(NamedTuple):
     records: Mapping[str, NodeRecord]
     #: Read from one node's file. Two of these are compared whatever their hosts are called.
     single: bool = False
+    #: The site's part of the graph, when it was read from R.
+    site: SiteGraph | None = None
 
 
 class Change(NamedTuple):
@@ -41,7 +44,9 @@ def read_description(path: StrPath, settings: Settings) -> Description:
     else:
         found = read_node_or_resources(path)
         if isinstance(found, ResourceSet):
-            return Description(found, {})
+            # A pipe cannot be read again.
+            site = read_site_graph(path)[1] if os.path.isfile(path) else SiteGraph()
+            return Description(site.without_withheld_cores(found), {}, site=site)
         records = {found.hostname or "node": found}
     return Description(new_cluster(records, settings), records, not os.path.isdir(path))
 

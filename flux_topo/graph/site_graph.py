@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from flux_topo.errors import InputError
 from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, parse_json, read_text
-from flux_topo.graph.lanes import CLUSTER, DOMAIN, LAYOUT_PROPERTY, NODES, is_lane
+from flux_topo.graph.lanes import CLUSTER, DOMAIN, LAYOUT_PROPERTY, LEAVES, NODES, is_lane
 from flux_topo.graph.switches import NOTES, SWITCHES_PROPERTY, Switches, parse_switches
 from flux_topo.model.label import is_label
 from flux_topo.model.loading import parse_without_graph
@@ -44,6 +45,29 @@ class SiteGraph:
         """Whether any node lies below a vertex other than the root."""
         nodes = (v["metadata"] for v in self.vertices if v["metadata"]["type"] in NODES)
         return any(path_of(node).count("/") > 2 for node in nodes)
+
+    @cached_property
+    def has_stock_paths(self) -> bool:
+        """Whether Fluxion can find the nodes, cores and GPUs of a job whose R has no graph."""
+        found = (v["metadata"] for v in self.vertices if v["metadata"]["type"] in NODES + LEAVES)
+        return all(path_of(v).count("/") == _DEPTHS.get(v["type"]) for v in found)
+
+    def has_vertex(self, wanted: Mapping[str, Any]) -> bool:
+        """Return whether Fluxion would find this vertex of a job's graph, which is no lane."""
+        path = path_of(wanted)
+        if wanted["type"] in LEAVES:  # R says which of these there are.
+            return path.rpartition("/")[0] in self._by_path
+        own = self._by_path.get(path, {})
+        shared = own.keys() & wanted.keys() & {"id", "basename", "name"}
+        same = all(own[key] == wanted[key] for key in shared)
+        return same and (own.get("type"), own.get("size", 1)) == (
+            wanted["type"],
+            wanted.get("size", 1),
+        )
+
+    @cached_property
+    def _by_path(self) -> dict[str, Any]:
+        return {path_of(vertex["metadata"]): vertex["metadata"] for vertex in self.vertices}
 
     def with_switches(self, switches: Switches | None) -> SiteGraph:
         """Return this with other switches. None keeps those that it has."""

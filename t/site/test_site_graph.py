@@ -2,10 +2,24 @@
 
 import json
 
+import pytest
 from support.commands import refusal, topo
+from support.instance import Instance
 from support.jobs import shares_of
-from support.racks import assert_kept, drawn, racked
-from support.site import ADDRESSES, NVIDIA, flat_r
+from support.racks import assert_kept, drawn, in_one_rack, racked
+from support.site import (
+    ADDRESSES,
+    NVIDIA,
+    cancel_all,
+    child,
+    exceptions,
+    flat_r,
+    lane_of,
+    resources,
+    run_job,
+    running,
+    site,
+)
 
 from flux_topo.discover import read_node
 
@@ -103,3 +117,115 @@ def test_os_cores_are_counted_in_each_domain_and_can_be_given_back(tmp_path):
     (tmp_path / "topo.toml").write_text("graph.os-cores = 16")
     env = {"FLUX_TOPO_CONFIG": tmp_path / "topo.toml"}
     assert "leaves a domain no core" in refusal("encode", "--xml", NVIDIA, env=env)
+
+
+def racked_site(folder, r, *conf):
+    (folder / "R.site").write_text(json.dumps(r))
+    hosts = [NVIDIA] * len(r["execution"]["nodelist"])
+    return site(folder, *hosts, configured=False, conf=[f"resource.path={folder}/R.site", *conf])
+
+
+def submit(instance, jobspec, event):
+    job = instance.flux("job", "submit", stdin=json.dumps(jobspec))
+    instance.flux("job", "wait-event", "--timeout=120", job, event)
+    return job
+
+
+def granted(instance, job):
+    """The paths in the graph of the job's R."""
+    return drawn(json.loads(instance.flux("job", "info", job, "R")))[0].keys()
+
+
+def is_aligned(ran):
+    """GPUs 0-3 are beside cores 16-31."""
+    cores, gpus = ran.share
+    assert ran.verified
+    assert ran.reached == [ADDRESSES[gpu] for gpu in sorted(gpus)]
+    return len({core >= 16 for core in cores} | {gpu < 4 for gpu in gpus}) == 1
+
+
+LASTING = {"exec": {"test": {"run_duration": "1h"}}}
+RV1 = "sched-fluxion-resource.match-format=rv1"
+
+
+@pytest.mark.flux
+def test_case_28_racks_and_ssds_outlast_reloads_with_their_jobs(tmp_path):
+    old = racked(flat(3), root="hetchy")
+    with racked_site(tmp_path, old, RV1) as top:
+        before = submit(top, in_one_rack(2, ssd=100, **LASTING), "start")
+        top.flux("topo", "reload", "--hosts", "n1")
+        assert_kept(old, json.loads((tmp_path / "R.site").read_text()))
+        assert is_aligned(run_job(top, "-c4", "-g2", "--requires=host:n1"))
+        after = submit(top, in_one_rack(2, ssd=100, **LASTING), "start")
+        ssds = {path for job in (before, after) for path in granted(top, job) if "ssd" in path}
+        assert ssds == {"/hetchy/rack0/ssd0", "/hetchy/rack0/ssd1"}
+        aligned = running(top, "-c4", "-g2", "--requires=host:n1")
+        assert "unchanged" in top.flux("topo", "reload", "--hosts", "n1")
+        top.flux("topo", "reload", "--off")
+        new = json.loads((tmp_path / "R.site").read_text())
+        assert_kept(old, new)
+        assert drawn(new)[0].keys() == drawn(old)[0].keys()
+        assert not exceptions(top, before, after, aligned)
+        cancel_all(top)
+
+
+@pytest.mark.flux
+def test_case_28_without_ssds_no_reload_kills_a_job_in_a_rack(tmp_path):
+    old = racked(flat(2), ssds=False)
+    with racked_site(tmp_path, old) as top:
+        job = running(top, "-n1")
+        refused = top.run("flux", "topo", "reload", "--hosts", "n1", status=1)
+        assert 'match-format was not "rv1"' in refused.stdout
+        assert not exceptions(top, job)
+        cancel_all(top)
+        top.flux("topo", "reload", "--hosts", "n1")
+        assert_kept(old, resources(top))
+        assert is_aligned(run_job(top, "-c4", "-g2", "--requires=host:n1"))
+        assert not exceptions(top, submit(top, in_one_rack(2), "clean"))
+
+
+@pytest.mark.flux
+def test_an_allocation_keeps_its_rack_and_ssd_and_aligns_its_jobs(tmp_path):
+    with racked_site(tmp_path, racked(flat(3), root="hetchy"), RV1) as top:
+        top.flux("topo", "reload")
+        jobspec = json.loads(top.flux("batch", "--dry-run", "-n1", "--wrap", "sleep", "inf"))
+        jobspec["resources"] = in_one_rack(1, ssd=100, gpus=8)["resources"]
+        jobspec["resources"][0]["with"][0]["with"][0]["with"][0]["count"] = 24
+        job = submit(top, jobspec, "memo")
+        inner = Instance(top.env | {"FLUX_URI": top.flux("uri", "--local", job)}, None)
+        [ssd] = [path for path in granted(top, job) if "ssd" in path]
+        for _ in "seeded", "reloaded":
+            assert ssd in drawn(resources(inner))[0]
+            assert not exceptions(inner, submit(inner, in_one_rack(1, ssd=100), "clean"))
+            ran = run_job(inner, "-c4", "-g2")
+            assert lane_of(inner, ran.job) == "lane"
+            assert ran.verified
+            inner.flux("topo", "reload", "--off")
+            inner.flux("topo", "reload")
+        cancel_all(top)
+
+
+@pytest.mark.flux
+def test_reload_takes_switches_and_os_cores_from_the_settings(tmp_path):
+    (tmp_path / "racks.csv").write_text("host,rack\nn0,a\nn1,b\nn2,a\n")
+    settings = tmp_path / "topo.toml"
+    settings.write_text(f'[graph]\nos-cores = 1\nswitches = "{tmp_path}/racks.csv"')
+    with site(tmp_path, *[NVIDIA] * 3, conf=[RV1]) as top:
+        top.flux("topo", "reload", env={"FLUX_TOPO_CONFIG": settings})
+        job = running(top, "-N2")
+        shares = shares_of(json.loads(top.flux("job", "info", job, "R")))
+        assert {rank: set(range(32)) - share.cores for rank, share in shares.items()} == {
+            0: {0, 16},
+            2: {0, 16},
+        }
+        assert "unchanged" in top.flux("topo", "reload")  # Without the settings, both stay.
+        settings.write_text('graph.switches = "none"')
+        top.flux("topo", "reload", env={"FLUX_TOPO_CONFIG": settings})
+        assert not exceptions(top, job)
+        refused = top.run("flux", "submit", "-N2", "--topo-switch", "true", status=1)
+        assert "has no switches" in refused.stderr
+        cancel_all(top)
+        top.flux("topo", "reload", "--rollback")
+        with child(top, "-N2", "--topo-switch") as inner:
+            assert inner.flux("hostlist", "instance") == "n[0,2]"
+            assert run_job(inner, "-c4", "-g2").verified
