@@ -78,6 +78,8 @@ def _risks(new: Description, settings: Settings) -> list[Risk] | None:
     try:
         current = Current.read(Broker())
         target = with_topology(current, new, settings, Selection())
-        return Risks(current.broker, current.resources, target.resources, settings).now()
+        return Risks(
+            current.broker, current.resources, target.resources, settings, target.site
+        ).now()
     except TopoError:
         return None

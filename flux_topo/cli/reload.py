@@ -92,8 +92,8 @@ def command(
         current = Current.read(broker)
         kept = None
         if rollback:
-            kept, resources = last_kept(current)
-            target = Target(resources, {})
+            kept, resources, site = last_kept(current)
+            target = Target(resources, {}, site)
         elif off:  # Going back must work even with a broken settings file.
             target = without_graph(current, selection)
         else:
@@ -106,7 +106,13 @@ def command(
         waiter = _Waiter() if wait or off else None
         try:
             outcome = reload(
-                current, target.resources, force=force, wait=waiter, dry_run=dry_run, restores=kept
+                current,
+                target.resources,
+                target.site,
+                force=force,
+                wait=waiter,
+                dry_run=dry_run,
+                restores=kept,
             )
         except Endangered as error:
             report.print_outcome(Outcome(finished, error.risks), refused=True)

@@ -16,6 +16,7 @@ from flux_topo.deploy.reload_swap import swap
 from flux_topo.errors import TopoError
 from flux_topo.flux import scheduler
 from flux_topo.flux.config import frobnicators, topo_config, with_shares_allowed, without_rewrite
+from flux_topo.graph.site_graph import SiteGraph, read_site_graph
 from flux_topo.graph.stale import read_stored_graph, stale_part
 from flux_topo.instance.cluster_view import read_cluster, settings_in_force
 from flux_topo.instance.replan import replan_waiting_jobs
@@ -50,6 +51,7 @@ class Outcome(NamedTuple):
 def reload(
     current: Current,
     resources: ResourceSet,
+    site: SiteGraph,
     *,
     force: bool = False,
     wait: Callable[[list[Risk]], object] | None = None,
@@ -71,7 +73,7 @@ def reload(
         if not dry_run and config != current.config:
             broker.load_config(config)
         return Outcome(config != current.config)
-    store = Store(current, resources, restores)
+    store = Store(current, resources, site, restores)
     if config == current.config and not store.changes_r() and scheduler.is_loaded(broker):
         cluster = read_cluster(broker, settings)
         if not _needs_new_scheduler(current, cluster):
@@ -79,7 +81,7 @@ def reload(
                 return Outcome(False)
             replanned = replan_waiting_jobs(broker, cluster)  # The settings may have changed.
             return Outcome(bool(replanned.changed), held=replanned.held)
-    risks = Risks(broker, current.resources, resources, settings)
+    risks = Risks(broker, current.resources, resources, settings, site)
     if not force:
         if broken := risks.broken_queues(current.config):
             raise TopoError(f"{broken[0]}: change the queue first, or add --force")
@@ -102,7 +104,7 @@ def reload(
             raise Endangered(found)
 
 
-def last_kept(current: Current) -> tuple[Path, ResourceSet]:
+def last_kept(current: Current) -> tuple[Path, ResourceSet, SiteGraph]:
     """Return the folder that a rollback restores, and the R in it."""
     folder = kept_of(current).latest()
     if folder is None:
@@ -114,7 +116,8 @@ def last_kept(current: Current) -> tuple[Path, ResourceSet]:
     graph = read_stored_graph(paths[-1]) if paths else None
     if graph and not graph.has_site_types and (stale := stale_part(graph.resources, resources)):
         raise TopoError(f"the graph in {folder} is stale: {stale}; run flux topo reload {paths[0]}")
-    return folder, resources
+    kept = paths[-1] if paths else folder / FILE_NAMES["path"]
+    return folder, resources, read_site_graph(kept, resources.properties)[1]
 
 
 def _needs_new_scheduler(current: Current, cluster: Cluster) -> bool:

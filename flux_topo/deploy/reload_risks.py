@@ -14,6 +14,7 @@ from flux_topo.flux.jobs import RUN, active_jobs
 from flux_topo.flux.resources import allocated
 from flux_topo.graph.labelling import without_topology
 from flux_topo.graph.lanes import CLUSTER, is_lane
+from flux_topo.graph.site_graph import SiteGraph
 from flux_topo.graph.writer import stem_and_number
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
@@ -41,10 +42,17 @@ class Risks:
     """Finds the jobs that a change from `old` to `new` endangers. Each job is read once."""
 
     def __init__(
-        self, broker: Broker, old: ResourceSet, new: ResourceSet, settings: Settings
+        self,
+        broker: Broker,
+        old: ResourceSet,
+        new: ResourceSet,
+        settings: Settings,
+        site: SiteGraph,
     ) -> None:
-        self._broker, self._old, self._new = broker, old, new
-        self._next = Cluster(new, settings, with_inherited_queues(broker.config()))
+        self._broker, self._old, self._new, self._site = broker, old, new, site
+        self._next = Cluster(
+            new, settings, with_inherited_queues(broker.config()), switches=site.switches
+        )
         self._reasons: dict[tuple[int, bool], str | None] = {}
         self._stock_orders: dict[int, Ids | None] = {}
         self._silent: dict[int, str] = {}
@@ -101,7 +109,9 @@ class Risks:
             if old != new:
                 for reason in *_core_changes(held, old, new), *self._gpu_changes(rank, held):
                     yield f"on {held.name}, {reason}"
-        if self._old == self._new:
+        if "scheduling" not in document and not self._site.has_stock_paths:
+            yield 'Fluxion would not find its nodes in the racks: its match-format was not "rv1"'
+        if self._old == self._new and not self._site.scheduling:
             return
         # Under the rv1 match format Fluxion looks up every vertex of a job, or kills it. The
         # reload takes the lanes out beforehand.
@@ -113,6 +123,8 @@ class Risks:
 
     def _would_have(self, vertex: Mapping[str, Any]) -> bool:
         """Whether a vertex that is no lane would be in the new graph, just as it is."""
+        if self._site.scheduling:
+            return self._site.has_vertex(vertex)
         path = vertex["paths"]["containment"]
         depth = {"cluster": 1, "node": 2, "core": 3, "gpu": 3}.get(vertex["type"])
         if path.count("/") != depth or not f"{path}/".startswith(f"{CLUSTER}/"):

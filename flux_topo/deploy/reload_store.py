@@ -21,6 +21,7 @@ from flux_topo.flux.broker import Broker
 from flux_topo.flux.resources import load_r, whole_r
 from flux_topo.graph.lanes import layout_of
 from flux_topo.graph.node_stream import roster_of
+from flux_topo.graph.site_graph import SiteGraph
 from flux_topo.graph.writer import write_graph
 from flux_topo.instance import write_r
 from flux_topo.model.resources import ResourceSet
@@ -35,7 +36,11 @@ class Store:
     """Replaces R with `resources`, or with the files in the folder that it `restores`."""
 
     def __init__(
-        self, current: Current, resources: ResourceSet, restores: Path | None = None
+        self,
+        current: Current,
+        resources: ResourceSet,
+        site: SiteGraph,
+        restores: Path | None = None,
     ) -> None:
         """Refuses, before anything has changed, an R that could not be replaced."""
         self._current, self._resources, self._restores = current, resources, restores
@@ -44,7 +49,7 @@ class Store:
                 "R comes from [[resource.config]], which cannot hold a graph: save it with"
                 " `flux kvs get resource.R`, and name that file in resource.path instead"
             )
-        self.files = current.files
+        self.files, self._site = current.files, site
         # A graph of ours follows from the labels, and may be too large to be worth fetching.
         is_ours = self.files and current.fluxion and layout_of(current.resources).types
         self._old: Mapping[str, Any] = {}
@@ -121,12 +126,14 @@ class Store:
         current, resources = self._current, self._resources
         if key == "scheduling":
             if current.fluxion:
-                return lambda stream: write_graph(roster_of(resources), stream)
+                return lambda stream: write_graph(roster_of(resources, self._site), stream)
             return lambda stream: json.dump(self._old["scheduling"], stream)
         if "scheduling" in self.files:
             return lambda stream: json.dump(resources.to_json(), stream)
         if current.fluxion:
-            return lambda stream: write_r.write_for_fluxion(resources, current.grant, stream)
+            return lambda stream: write_r.write_for_fluxion(
+                resources, current.grant, stream, self._site
+            )
         return lambda stream: write_r.write_for_another(resources, self._old, stream)
 
     def _stage(self, writers: Mapping[str, _Writer]) -> None:

@@ -7,9 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from flux_topo.deploy.reload_current import Current, require_known_hosts
+from flux_topo.deploy.reload_site import next_site_graph, present_site_graph, with_site_settings
 from flux_topo.errors import InputError
 from flux_topo.graph.diff import Change, Description
 from flux_topo.graph.labelling import gains_from_graph, whole_host, with_classes, without_topology
+from flux_topo.graph.site_graph import SiteGraph
 from flux_topo.instance import write_r
 from flux_topo.instance.allocation import classes_of, inherit
 from flux_topo.model.idset import Ids
@@ -28,6 +30,7 @@ class Target(NamedTuple):
     resources: ResourceSet
     #: Why some ranks keep what they have.
     skipped: dict[int, str]
+    site: SiteGraph
 
 
 class Selection(NamedTuple):
@@ -49,7 +52,8 @@ def with_topology(
         return _inherited(current, source, selection, "auto")
     if source and not source.records and current.files and not selection.hosts:
         require_known_hosts(source.resources, current.resources, "the source")
-    current = _with_edits(current)
+    current, present = _with_edits(current), present_site_graph(current)
+    current = replace(current, resources=present.without_withheld_cores(current.resources))
     ranks = ranks_of(current.resources, selection.hosts)
     lanes = settings.graph.lanes
     if source is None:
@@ -64,7 +68,10 @@ def with_topology(
     chosen = _in_pools({rank: node for rank, (node, _) in found.items()}, selection.pools)
     if source and not source.records:
         current = _with_properties(current, source.resources, chosen)
-    return Target(_changed(current, {rank: found[rank] for rank in chosen}, lanes), skipped)
+    resources = _changed(current, {rank: found[rank] for rank in chosen}, lanes)
+    site = next_site_graph(present, source and source.site)
+    resources, site = with_site_settings(current, resources, site, settings, {*chosen})
+    return Target(resources, skipped, site)
 
 
 def without_graph(current: Current, selection: Selection) -> Target:
@@ -82,7 +89,7 @@ def without_graph(current: Current, selection: Selection) -> Target:
     flat: dict[int, _Next] = {
         rank: (None, resources.hosts[rank]._replace(gpus=_devices(kinds[rank]))) for rank in chosen
     }
-    return Target(_changed(current, flat, _lanes_of(resources)), {})
+    return Target(_changed(current, flat, _lanes_of(resources)), {}, present_site_graph(current))
 
 
 def property_changes(old: ResourceSet, new: ResourceSet) -> dict[Change, list[str]]:
@@ -143,7 +150,7 @@ def _inherited(
     hosts = current.resources.hosts
     classes = classes_of(parts, current.resources)
     changes = {rank: (node, hosts[rank]) for rank, node in classes.items()}
-    return Target(_changed(current, changes, lanes), failures)
+    return Target(_changed(current, changes, lanes), failures, present_site_graph(current))
 
 
 def _changed(current: Current, changes: Mapping[int, _Next], lanes: str) -> ResourceSet:

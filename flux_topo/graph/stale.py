@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, parse_json, read_text
 from flux_topo.graph.labelling import without_topology
-from flux_topo.graph.lanes import is_lane
+from flux_topo.graph.lanes import NODES, is_lane
 from flux_topo.model.hostlist import brief
 from flux_topo.model.resources import Host, ResourceSet
 
@@ -65,7 +65,7 @@ def read_stored_graph(path: StrPath) -> StoredGraph | None:
             return value
         kind, rank = vertex["type"], vertex.get("rank", -1)
         types.add(kind)
-        if kind == "node":
+        if kind in NODES:
             names[rank] = vertex.get("name") or vertex["paths"]["containment"].rpartition("/")[2]
             for name in vertex.get("properties", ()):
                 properties.setdefault(name, []).append(rank)

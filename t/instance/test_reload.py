@@ -385,11 +385,13 @@ def test_a_bare_instance_keeps_to_the_gpus_that_its_launcher_gave(tmp_path):
 def test_a_graph_in_a_file_of_its_own_goes_there(tmp_path):
     flat = json.dumps(flat_r([read_node(NVIDIA)]))
     graph = json.loads(run("flux", "ion-R", "encode", stdin=flat).stdout)["scheduling"]
-    graph["graph"]["nodes"][-1]["metadata"]["type"] = "ssd"
+    ssd = {"id": "999", "metadata": {"type": "ssd", "paths": {"containment": "/cluster0/ssd0"}}}
+    graph["graph"]["nodes"].append(ssd)
+    graph["graph"]["edges"].append({"source": "0", "target": "999"})
     (tmp_path / "graph").write_text(json.dumps(graph))
     with site(tmp_path, NVIDIA, conf=[f"resource.scheduling={tmp_path}/graph"]) as top:
-        assert "ssd" in reload(top, status=1).stderr
-        reload(top, "--force")
+        reload(top)
+        assert ssd in json.loads((tmp_path / "graph").read_text())["graph"]["nodes"]
         assert "scheduling" not in json.loads((tmp_path / "R").read_text())
         assert "numanode" in (tmp_path / "graph").read_text()
         assert lane_of(top, run_job(top, "-g1").job)
