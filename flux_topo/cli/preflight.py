@@ -13,15 +13,7 @@ from flux_topo.discover import read_node
 from flux_topo.discover.identity import node_id
 from flux_topo.errors import InputError
 from flux_topo.health.check import Check, Probe
-from flux_topo.health.preflight import (
-    Expected,
-    Inventory,
-    as_scheduled,
-    failures,
-    report_to_json,
-    run_checks,
-    this_node,
-)
+from flux_topo.health.preflight import Expected, as_scheduled, failures, run_checks, this_node
 from flux_topo.model.nodeclass import classify
 from flux_topo.settings import Settings, load_settings
 
@@ -57,9 +49,10 @@ def command(ctx: click.Context, record: str | None, as_json: bool, hook: str | N
     try:  # None of these says anything about the node's health.
         host, root = this_node()
         settings = load_settings()
-        inventory = _inventory(record)
+        node = read_node(record) if record else None
     except InputError as error:
         raise click.UsageError(str(error)) from None
+    inventory = partial(Expected, classify(node), record=node) if node else as_scheduled
     check = partial(run_checks, settings.health, root, inventory)
     if hook:
         from flux_topo.health.quarantine import quarantine, recheck
@@ -76,21 +69,18 @@ def command(ctx: click.Context, record: str | None, as_json: bool, hook: str | N
         return
     report = check()
     if as_json:
-        click.echo(json.dumps(report_to_json(report, host, _id(root, settings)), indent=2))
+        about = {"version": 1, "host": host, "node_id": _id(root, settings)}
+        checks = [{"name": name, **result._asdict()} for name, result in report.items()]
+        click.echo(
+            json.dumps(about | {"healthy": not failures(report), "checks": checks}, indent=2)
+        )
     else:
         for name, result in report.items():
             click.echo(f"{name:<16} {result.status:<8} {result.detail}")
     ctx.exit(1 if failures(report) else 0)
 
 
-def _inventory(record: str | None) -> Inventory:
-    if record is None:
-        return as_scheduled
-    node = read_node(record)
-    return partial(Expected, classify(node), record=node)
-
-
 def _id(root: str, settings: Settings) -> str | None:
-    """A hung network driver blocks this read too."""
+    """Read the node id in a probe, because a hung network driver would block the read."""
     found = Probe(lambda: Check("", node_id(root) or ""), settings.health.timeout).result()
     return None if found.status else found.detail or None

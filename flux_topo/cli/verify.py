@@ -44,7 +44,9 @@ def command(
             drained = this_node.drain(check)
     finally:  # The verdict is worth having even when the drain is refused.
         if as_json:
-            click.echo(json.dumps(check.to_json(drained), indent=2))
+            node = {"version": 1, "host": check.host, "rank": check.rank}
+            result = {"verdict": status, "problems": problems, "drained": drained}
+            click.echo(json.dumps(node | result, indent=2))
         else:
             for problem in problems or ("the GPUs are those that the scheduler knows",):
                 click.echo(f"{check.host}: {status}: {problem}")

@@ -46,17 +46,15 @@ class Snapshot:
 
     @cached_property
     def graph(self) -> Cluster:
-        """With the lanes in R. A waiting job may name one although new jobs may not."""
+        """The cluster with its lanes on. Waiting jobs may name a lane while new jobs may not."""
         return replace(self.cluster, lanes_off=None) if self.cluster.lanes_off else self.cluster
 
     @property
     def why_unaligned(self) -> str | None:
         """Why a new job is not aligned by default, or None when it is."""
-        return (
-            self.cluster.why_no_ladders
-            if self.rewriting
-            else self.cluster.why_no_lanes or NO_REWRITE
-        )
+        if self.rewriting:
+            return self.cluster.why_no_ladders
+        return self.cluster.why_no_lanes or NO_REWRITE
 
     def emptied(self) -> Snapshot:
         """The same nodes, all up and with no jobs."""
@@ -73,10 +71,10 @@ def offline_snapshot(path: StrPath, settings: Settings) -> Snapshot:
 
 
 def live_snapshot(broker: Broker, settings: Settings) -> Snapshot:
-    """Any user may ask."""
+    """Read the running instance. Any user may ask."""
     cluster = read_cluster(broker, settings)
     check_labels(cluster.resources, "the instance's R")
-    # The job manager's account, which includes housekeeping and never waits for a match.
+    # Ask the job manager: it includes housekeeping, and answers while Fluxion is busy.
     status = usage(broker)
     known, down, used = (
         ResourceSet.from_json(status[key], "the scheduler's status").hosts

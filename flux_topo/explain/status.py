@@ -99,7 +99,7 @@ class Status:
 
 
 def status_of(snapshot: Snapshot, queue: str | None = None) -> Status:
-    """Of the whole instance, or of the nodes of one queue."""
+    """Return the status of the whole instance, or of the nodes of one queue."""
     cluster = snapshot.cluster
     base = in_queue(Request(None, queue=queue), cluster.config) if queue else Request(None)
     ranks = matching(json.loads(base.constraints), cluster.resources).intersection(snapshot.nodes)

@@ -94,7 +94,7 @@ def _grouped(
 
 
 def _pattern(node: NodeStatus) -> str:
-    """From this far, it matters little which of a node's domains and GPUs are the busy ones."""
+    """Sort a node's cells and marks, so that nodes with equal counts share a row."""
     cells = (c if "/" in c else "".join(sorted(c, key="#!.x".find)) for c in _cells(node))
     return " ".join(sorted(cells))
 

@@ -17,7 +17,7 @@ class Stranded(NamedTuple):
 
 
 def stranded_on(usage: Usage, large: int) -> Stranded:
-    """`large` is the number of GPUs that makes a job large."""
+    """Count a node's stranded GPUs. A job of `large` GPUs or more is large."""
     idle = Usage(usage.kind)
     places = places_of(usage.kind)
     # A domain that has more GPUs than cores is not the fault of any job.

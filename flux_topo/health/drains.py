@@ -1,11 +1,11 @@
-"""Our own drains among an instance's, and the cap on their number."""
+"""Drain and undrain nodes in quarantine, within the cap on their number."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from flux_topo.flux.node_history import append, eventlog
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 
+OWNER_ACTION = "drain; for root, set access.allow-root-owner"
 _CLAIMS = "topo.health.v1.claims"
 #: Seconds after which the claim of a hook that died lapses. Allows for clocks that differ.
 _LEASE = 300
@@ -53,48 +54,34 @@ class Drains:
     def ours(self) -> dict[int, Drain]:
         return {rank: d for rank, d in self.by_rank.items() if d.reason.startswith(QUARANTINE)}
 
-    def cap(self, percent: float) -> int:
-        nodes = len(self.resources.hosts.keys() - self.excluded)
-        return max(1, int(nodes * percent / 100)) if percent else 0
-
-
-class NotDrained(FluxError):
-    """The node stays as it is, and the message says why."""
-
-
-def require_owner(broker: Broker) -> None:
-    try:
-        broker.require_owner("drain; for root, set access.allow-root-owner")
-    except FluxError as error:
-        raise NotDrained(str(error)) from None
-
 
 def drain(broker: Broker, rank: int, why: str, percent: float) -> None:
-    """Put `rank` in quarantine, unless it is there already."""
+    """Put `rank` in quarantine, unless it is there already or `percent` of the nodes are."""
 
-    def must_drain(claimed: set[int]) -> bool:
+    def must_drain(claimed: Collection[int] = ()) -> bool:
         drains = Drains.read(broker)
         if rank in drains.ours:
             return False
         if rank in drains.by_rank:
-            raise NotDrained("someone else has drained it")
-        cap = drains.cap(percent)
-        if percent < 100 and len((drains.ours.keys() | claimed) - {rank}) >= cap:
-            raise NotDrained(f"health.max-drained allows {cap} in quarantine at once")
+            raise FluxError("someone else has drained it")
+        nodes = len(drains.resources.hosts.keys() - drains.excluded)
+        cap = max(1, int(nodes * percent / 100)) if percent else 0
+        if percent < 100 and len({*drains.ours, *claimed} - {rank}) >= cap:
+            raise FluxError(f"health.max-drained allows {cap} in quarantine at once")
         return True
 
-    require_owner(broker)
-    # When a bad threshold fails every node, most of them turn back here and write nothing.
-    if not must_drain(set()):
+    broker.require_owner(OWNER_ACTION)
+    # When a bad threshold fails every node, most of them stop here and write no claim.
+    if not must_drain():
         return
     with _claim(rank) if percent < 100 else contextlib.nullcontext(set[int]()) as earlier:
-        if must_drain(earlier):
-            try:
+        try:
+            if must_drain(earlier):
                 flux_resources.drain(broker, str(rank), QUARANTINE + why)
-            except RpcError as error:
-                if error.errno != errno.EEXIST:
-                    raise
-                must_drain(set())
+        except RpcError as error:
+            if error.errno != errno.EEXIST:
+                raise
+            must_drain()  # It raises if the drain that came first is not ours.
 
 
 def lift(broker: Broker, drained: dict[int, Drain], why: str) -> list[int]:
@@ -108,7 +95,7 @@ def lift(broker: Broker, drained: dict[int, Drain], why: str) -> list[int]:
 
 @contextlib.contextmanager
 def _claim(rank: int) -> Iterator[set[int]]:
-    """The other ranks that are about to drain themselves, and asked first.
+    """Yield the other ranks that are about to drain themselves, and asked first.
 
     Flux has no conditional drain and no lock, but appends to a KVS eventlog have one order. An
     earlier claim is either still open, or closed after its drain: so a caller who reads the drains
@@ -120,7 +107,7 @@ def _claim(rank: int) -> Iterator[set[int]]:
         events = eventlog(_CLAIMS)
         tokens = [event["context"]["token"] for event in events]
         if token not in tokens:
-            raise NotDrained("its claim was lost; the next check will try again")
+            raise FluxError("its claim was lost; the next check will try again")
         mine = tokens.index(token)
         closed = {event["context"]["token"] for event in events if event["name"] == "release"}
         oldest = events[mine]["timestamp"] - _LEASE

@@ -16,8 +16,7 @@ from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.jobs import INACTIVE, listings
 from flux_topo.health import sacct
-from flux_topo.health.columns import Records, columns_by_field
-from flux_topo.health.results import is_failure
+from flux_topo.health.columns import Records, columns_by_field, is_failure
 from flux_topo.health.tables import table_records
 from flux_topo.model import hostlist
 from flux_topo.verify.job_failure import sick_host

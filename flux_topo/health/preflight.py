@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from flux_topo.discover.here import default_root, host_name
 from flux_topo.errors import FluxError, InputError, TopoError
@@ -36,7 +36,7 @@ Inventory = Callable[[], Expected]
 
 
 def this_node() -> tuple[str, str]:
-    """This node's name, and what stands for / on it."""
+    """Return this node's name, and the folder that stands for / on it."""
     host = host_name()
 
     def ask_the_broker() -> str:
@@ -52,7 +52,7 @@ def this_node() -> tuple[str, str]:
 
 
 def run_checks(settings: HealthSettings, root: str, inventory: Inventory) -> Report:
-    """The result of each check, by name."""
+    """Return the result of each check, by name."""
 
     def unless_jobs(measure: Callable[..., Check], *arguments: object) -> Check:
         check = measure(root, *arguments)
@@ -86,18 +86,8 @@ def gpus_differ(report: Report) -> bool:
     return bool("gpus" in report and report["gpus"].value)
 
 
-def report_to_json(report: Report, host: str, node_id: str | None) -> dict[str, Any]:
-    return {
-        "version": 1,
-        "host": host,
-        "node_id": node_id,
-        "healthy": not failures(report),
-        "checks": [{"name": name, **check._asdict()} for name, check in report.items()],
-    }
-
-
 def as_scheduled() -> Expected:
-    """This node in the R of the enclosing instance."""
+    """Return what the R of the enclosing instance says of this node."""
     # Where no broker runs, Flux would otherwise keep trying for half a second.
     os.environ.setdefault("FLUX_LOCAL_CONNECTOR_RETRY_COUNT", "0")
     broker = Broker()

@@ -15,13 +15,13 @@ from flux_topo.flux import health_service
 from flux_topo.flux.broker import Broker, run_flux
 from flux_topo.health import drains
 from flux_topo.health.check import FAIL, OK
-from flux_topo.health.drains import Drain, Drains, NotDrained
+from flux_topo.health.drains import Drain, Drains
 from flux_topo.health.preflight import Report, failures, gpus_differ
 from flux_topo.settings.health import HealthSettings
 
 #: Seconds between a failure and the second look that must confirm it.
 _SECOND_LOOK = 1.0
-#: Kept out of the drain's reason, whose every update could overwrite an admin's.
+#: The clean checks so far. They are not in the reason, since an update could overwrite an admin's.
 _COUNTS = "topo.health.v1.clean"
 _PARALLEL = 32
 
@@ -54,7 +54,7 @@ def drain_for(broker: Broker, failed: Report, settings: HealthSettings) -> tuple
     cap = 100.0 if gpus_differ(failed) and settings.max_drained else settings.max_drained
     try:
         drains.drain(broker, broker.rank(), _reason(failed), cap)
-    except NotDrained as refusal:
+    except FluxError as refusal:
         return False, f"unhealthy ({_reason(failed)}), but not drained: {refusal}"
     return True, f"drained: {_reason(failed)}"
 
@@ -69,7 +69,7 @@ def recheck(settings: HealthSettings) -> Iterator[str]:
     A drained node runs no job and so no hook. This runs elsewhere, from a timer.
     """
     broker = Broker()
-    drains.require_owner(broker)
+    broker.require_owner(drains.OWNER_ACTION)
     drains.trim_claims(time.time())
     state = Drains.read(broker)
     ours, hosts = state.ours, state.resources.hosts
@@ -99,7 +99,7 @@ def recheck(settings: HealthSettings) -> Iterator[str]:
 
 
 def _fault(rank: int, drain: Drain, timeout: float) -> str | None:
-    """Why the node is not clean, if it is not."""
+    """Run preflight on `rank`. Return why the node is not clean, or None."""
     try:
         output = run_flux(
             *("exec", "--noinput", "--dir=/", f"--rank={rank}"),
@@ -123,5 +123,5 @@ def _fault(rank: int, drain: Drain, timeout: float) -> str | None:
 def _read_counts() -> dict[str, int]:
     try:
         return dict(json.loads(run_flux("kvs", "get", "--raw", _COUNTS)))
-    except (FluxError, ValueError):  # To start again only delays a node's return.
+    except (FluxError, ValueError):  # Counting from 0 again only delays a node's return.
         return {}

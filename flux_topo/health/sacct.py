@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from flux_topo.errors import InputError
-from flux_topo.health.columns import Records, columns_by_field
-from flux_topo.health.results import is_state
+from flux_topo.health.columns import Records, columns_by_field, is_state
 
 #: The line of dashes under a fixed-width header.
 RULER = re.compile(r"-+( -+)+ *")

@@ -1,4 +1,4 @@
-"""Rank hosts by how unlikely their job failures are, were all hosts alike."""
+"""Rank hosts by how unlikely their job failures would be if all hosts were alike."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from flux_topo.text import counted
 
 #: The chance that a history from healthy hosts names any suspect is at most this.
 FALSE_ALARM = 0.01
-#: Of the failures that remain once the most damning user is left out.
+#: A suspect has at least this many failures, whichever user is left out.
 _MIN_FAILURES = 2
 #: Fewer like jobs than this say little about their own failure rate, and are pooled.
 _MIN_STRATUM = 10
@@ -62,7 +62,7 @@ def rank_hosts(jobs: Sequence[Job]) -> list[HostScore]:
     table = _Table(jobs)
     limit = math.log(FALSE_ALARM / max(len(table.by_host), 1))
 
-    def damning() -> list[tuple[float, str]]:
+    def candidates() -> list[tuple[float, str]]:
         judged = (
             (table.judge(host).weakest, host) for host in table.by_host if host not in stopped
         )
@@ -100,7 +100,7 @@ def rank_hosts(jobs: Sequence[Job]) -> list[HostScore]:
     table.remove([i for indices in stopped.values() for i in indices])
     # A sick host fails the multi-node jobs of its neighbours too, and hides a second sick host by
     # raising the average. So each suspect's jobs are taken out before the rest is judged again.
-    while queue := damning():
+    while queue := candidates():
         while queue:
             _, worst = heapq.heappop(queue)
             log_p = table.judge(worst).weakest

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from flux_topo.files import StrPath
-    from flux_topo.model.node import NodeRecord
-    from flux_topo.model.nodeclass import NodeClass
-
-__all__ = ["Verdict", "check_node", "lost_cards"]
+from flux_topo.files import StrPath
+from flux_topo.model.node import NodeRecord
+from flux_topo.model.nodeclass import NodeClass
+from flux_topo.verify.compare import mismatches, swapped_cards
+from flux_topo.verify.devices import read_devices
 
 
 class Verdict(NamedTuple):
@@ -31,9 +30,6 @@ def check_node(
 
     `ids` are the GPU ids that R gives the node. The UUIDs of `record` show a swapped card.
     """
-    from flux_topo.verify.compare import mismatches, swapped_cards
-    from flux_topo.verify.devices import read_devices
-
     if node_class is None:
         return Verdict("unchecked", ("R has no topology for this node",))
     found, doubt = read_devices(root)
@@ -49,8 +45,6 @@ def lost_cards(node_class: NodeClass | None, root: StrPath | None = None) -> str
 
     A lost card shifts the ids after it, so the mismatches name healthy cards too.
     """
-    from flux_topo.verify.devices import read_devices
-
     found, _ = read_devices(root)
     if node_class is None or found is None:
         return ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from flux_topo.discover import read_node
 from flux_topo.discover.here import default_root, host_name
@@ -19,7 +19,7 @@ from flux_topo.model.nodeclass import classify
 from flux_topo.model.resources import ResourceSet
 from flux_topo.verify import Verdict, check_node, lost_cards
 
-VERSION = 1
+_NOT_IN_R = Verdict("unchecked", ("R does not have this node",))
 
 
 class NodeCheck(NamedTuple):
@@ -27,16 +27,6 @@ class NodeCheck(NamedTuple):
     #: Its rank in the running instance; None when the view came from elsewhere.
     rank: int | None
     verdict: Verdict
-
-    def to_json(self, drained: bool) -> dict[str, Any]:
-        return {
-            "version": VERSION,
-            "host": self.host,
-            "rank": self.rank,
-            "verdict": self.verdict.status,
-            "problems": list(self.verdict.problems),
-            "drained": drained,
-        }
 
 
 def check_against_instance(inventory: StrPath | None = None) -> NodeCheck:
@@ -49,9 +39,8 @@ def check_against_instance(inventory: StrPath | None = None) -> NodeCheck:
             return NodeCheck(host, None, check_node(classify(record), record=record))
         return NodeCheck(host, None, Verdict("unchecked", (str(error),)))
     resources = broker.resources()
-    rank = own_rank(broker, resources)
-    if rank is None:
-        return _absent()
+    if (rank := own_rank(broker, resources)) is None:
+        return NodeCheck(host_name(), None, _NOT_IN_R)
     host, kind = resources.hosts[rank].name, resources.kind_of(rank)
     if kind.node_class and len(kind.cores) != len(kind.node_class.cpus) and broker.jobid():
         reason = "this instance has its parent's topology, and other ids: run flux topo reload"
@@ -62,20 +51,21 @@ def check_against_instance(inventory: StrPath | None = None) -> NodeCheck:
 def check_against_file(path: StrPath, inventory: StrPath | None = None) -> NodeCheck:
     """Check this node against the R in `path`."""
     resources = read_resources(path)
-    rank = _rank_by_name(resources)
-    if rank is None:
-        return _absent()
+    if (rank := _rank_by_name(resources)) is None:
+        return NodeCheck(host_name(), None, _NOT_IN_R)
     return NodeCheck(resources.hosts[rank].name, None, _check(resources, rank, inventory))
 
 
 def own_rank(broker: Broker, resources: ResourceSet) -> int | None:
-    """This node's rank in `resources`. Under `flux proxy` the broker is on another node."""
-    rank = broker.rank() if _is_local() else _rank_by_name(resources)
+    """Return this node's rank. Under `flux proxy` the broker is on another node."""
+    uri = os.environ.get("FLUX_URI", "local://")
+    is_local = uri.startswith("local://") and "FLUX_PROXY_REMOTE" not in os.environ
+    rank = broker.rank() if is_local else _rank_by_name(resources)
     return rank if rank in resources.hosts else None
 
 
 def drain(check: NodeCheck) -> bool:
-    """Drain a node that failed. False if it was drained already, whose reason then stays."""
+    """Drain a node that failed. If it is drained already, keep that reason and return False."""
     if check.rank is None:
         raise FluxError(f"cannot drain {check.host}: no Flux instance is running here")
     broker = Broker()
@@ -109,16 +99,6 @@ def _record(inventory: StrPath | None, host: str) -> NodeRecord | None:
     return read_node(path)
 
 
-def _is_local() -> bool:
-    """Whether the broker that we talk to runs on this node."""
-    uri = os.environ.get("FLUX_URI", "local://")
-    return uri.startswith("local://") and "FLUX_PROXY_REMOTE" not in os.environ
-
-
 def _rank_by_name(resources: ResourceSet) -> int | None:
     names = host_name(), host_name().split(".")[0]
     return next((rank for rank, host in resources.hosts.items() if host.name in names), None)
-
-
-def _absent() -> NodeCheck:
-    return NodeCheck(host_name(), None, Verdict("unchecked", ("R does not have this node",)))
