@@ -40,13 +40,13 @@ def check_node(
     return Verdict("unchecked", (doubt,)) if doubt else Verdict("pass")
 
 
-def lost_cards(node_class: NodeClass | None, root: StrPath | None = None) -> str:
+def lost_cards(node_class: NodeClass, root: StrPath | None = None) -> str:
     """Name the cards of the class that are no longer on the bus. Return "" if all are there.
 
     A lost card shifts the ids after it, so the mismatches name healthy cards too.
     """
     found, _ = read_devices(root)
-    if node_class is None or found is None:
+    if found is None:
         return ""
     lost = {gpu.identity.pci for gpu in node_class.gpus} - {gpu.identity.pci for gpu in found}
     return f"lost {', '.join(map(str, sorted(lost)))}" if lost else ""

@@ -17,7 +17,7 @@ from flux_topo.model.loading import read_resources
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import classify
 from flux_topo.model.resources import ResourceSet
-from flux_topo.verify import Verdict, check_node, lost_cards
+from flux_topo.verify import Verdict, check_node
 
 _NOT_IN_R = Verdict("unchecked", ("R does not have this node",))
 
@@ -68,14 +68,10 @@ def drain(check: NodeCheck) -> bool:
     """Drain a node that failed. If it is drained already, keep that reason and return False."""
     if check.rank is None:
         raise FluxError(f"cannot drain {check.host}: no Flux instance is running here")
-    broker = Broker()
-    node_class = broker.resources().kind_of(check.rank).node_class
     first, *more = check.verdict.problems
     reason = f"flux-topo verify: {first}" + (f" (and {len(more)} more)" if more else "")
-    if lost := lost_cards(node_class, default_root(lambda: check.host)):
-        reason += f"; {lost}"
     try:
-        flux_resources.drain(broker, str(check.rank), reason)
+        flux_resources.drain(Broker(), str(check.rank), reason)
     except RpcError as error:
         if error.errno == errno.EEXIST:
             return False
