@@ -46,6 +46,7 @@ _SECTIONS = {
         "verify": "Compare this node's GPUs with the scheduler's view.",
         "preflight": "Check this node's load, memory, GPUs and links.",
         "suspects": "Rank hosts by how unlikely their job failures are.",
+        "history": "List the drains, returns and reloads of nodes.",
     },
 }
 _COMMANDS = {name: summary for section in _SECTIONS.values() for name, summary in section.items()}
