@@ -28,8 +28,8 @@ class Description(NamedTuple):
 
 
 class Change(NamedTuple):
-    #: host-added, host-gone, topology, cores, nics, or of a GPU: added, gone, moved, replaced,
-    #: repartitioned, renumbered.
+    #: host-added, host-gone, topology, cores, nics, links, or of a GPU: added, gone, moved,
+    #: replaced, repartitioned, renumbered.
     kind: str
     text: str
 
@@ -96,9 +96,15 @@ def _class_changes(old: NodeClass, new: NodeClass) -> Iterator[Change]:
     if any(old.domain_of_core.get(core) != new.domain_of_core.get(core) for core in shared):
         counts = f"{len(old.domains)} by {old.level}, now {len(new.domains)} by {new.level}"
         yield Change("cores", f"the cores are in other domains: {counts}")
-    if old.nics != new.nics:
-        names = sorted({nic.name for nic in set(old.nics) ^ set(new.nics)})
+    # An older label names no fabrics, and that is no change of the hardware.
+    was, now = ({(n.name, n.pci, n.domain, n.fast) for n in node.nics} for node in (old, new))
+    if names := sorted({name for name, *_ in was ^ now}):
         yield Change("nics", f"NICs are new, gone or moved: {', '.join(names)}")
+    if old.linked != new.linked and len(old.gpus) == len(new.gpus):
+        before, after = (
+            " ".join(f"[{_ids(s)}]" for s in n.linked) or "unknown" for n in (old, new)
+        )
+        yield Change("links", f"the linked GPUs were {before}, and are {after}")
 
 
 def _gpu_changes(old: Kind, new: Kind) -> Iterator[Change]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
 from typing import IO, NamedTuple
 
 from flux_topo.graph.blueprint import Blueprint, blueprint_of
 from flux_topo.graph.lanes import CLUSTER, LAYOUT_PROPERTY, Layout
+from flux_topo.graph.merge import merged
 from flux_topo.graph.node_stream import Entry, Roster
+from flux_topo.graph.switches import SwitchGraph, switch_graph
 from flux_topo.model.resources import Kind
 
 Draw = Callable[[Kind, Layout], Blueprint]
@@ -19,17 +21,17 @@ _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def write_r(roster: Roster, stream: IO[str], draw: Draw = blueprint_of) -> None:
-    """Write R, with the graph under ``scheduling`` if its labels call for one."""
+    """Write R, with the graph under ``scheduling`` if its labels or the site call for one."""
     stream.write(_dumps(roster.document)[:-1])
-    if roster.layout.types:
+    if roster.layout.types or roster.site.scheduling:
         stream.write(',"scheduling":')
-        stream.writelines(_graph(roster, draw))
+        stream.writelines(_whole_graph(roster, draw))
     stream.write("}\n")
 
 
 def write_graph(roster: Roster, stream: IO[str], draw: Draw = blueprint_of) -> None:
     """Write the graph alone."""
-    stream.writelines(_graph(roster, draw))
+    stream.writelines(_whole_graph(roster, draw))
     stream.write("\n")
 
 
@@ -40,10 +42,19 @@ def stem_and_number(host: str) -> tuple[str, str]:
     return stem or host, str(int(digits)) if 0 < len(digits) < 19 else "-1"
 
 
+def _whole_graph(roster: Roster, draw: Draw) -> Iterable[str]:
+    if roster.site.scheduling is None:
+        return _graph(roster, draw)
+    ours = json.loads("".join(_graph(roster, draw)))
+    return [_dumps(merged(ours, roster.site.scheduling, lanes=bool(roster.layout.types)))]
+
+
 def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
     """Leaves out all that Fluxion's reader defaults, which is a third of the bytes."""
     templates = {kind: _Template(draw(kind, roster.layout)) for kind in roster.kinds}
-
+    top = SwitchGraph()
+    if roster.layout.types and roster.site.switches:
+        top = switch_graph(roster.site.switches, [entry.host for entry in roster.nodes()])
     cluster = {
         "type": "cluster",
         "id": 0,
@@ -51,13 +62,18 @@ def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
         "properties": {LAYOUT_PROPERTY: roster.layout.digest},
     }
     yield '{"graph":{"nodes":[' + _dumps({"id": "0", "metadata": cluster})
-    for template, entry, ids in _numbered(roster, templates):
+    for number, metadata in top.vertices.items():
+        yield "," + _dumps({"id": str(number), "metadata": metadata})
+    for template, entry, ids in _numbered(roster, templates, top):
         yield template.vertices(entry, ids)
     yield '],"edges":['
+    # Fluxion takes a vertex's first edge for the one from its parent, so the switches' come last.
+    yield "".join(f'{{"source":"0","target":"{number}"}},' for number in top.first)
     comma = ""
-    for template, _, ids in _numbered(roster, templates):
+    for template, _, ids in _numbered(roster, templates, top):
         yield f'{comma}{{"source":"0","target":"{ids.node}{template.edges(ids)}"}}'
         comma = ","
+    yield "".join(f',{{"source":"{source}","target":"{target}"}}' for source, target in top.edges)
     yield "]}}"
 
 
@@ -70,13 +86,13 @@ class _Ids(NamedTuple):
 
 
 def _numbered(
-    roster: Roster, templates: Mapping[Kind, _Template]
+    roster: Roster, templates: Mapping[Kind, _Template], top: SwitchGraph
 ) -> Iterator[tuple[_Template, Entry, _Ids]]:
     """Nodes get the shortest ids, since half of all edges start at one."""
     digits = len(str(8 * max((template.size for template in templates.values()), default=0)))
     tails = [str(number).zfill(digits) for number in range(10**digits)]
-    head, used = roster.size // len(tails) + 1, 0
-    for node, entry in enumerate(roster.nodes(), 1):
+    head, used = (len(top.vertices) + roster.size) // len(tails) + 1, 0
+    for node, entry in enumerate(roster.nodes(), top.first_node):
         template = templates[entry.kind]
         if used + template.size > len(tails):
             head, used = head + 1, 0

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from flux_topo.errors import InputError
-from flux_topo.files import read_text
-from flux_topo.flux import shared_state
+from flux_topo.flux import reload_state, shared_state
 from flux_topo.flux.broker import TIMEOUT, Broker, RpcError
 from flux_topo.flux.config import exposed_validators, is_service
 from flux_topo.flux.fluxion import (
@@ -19,16 +16,18 @@ from flux_topo.flux.fluxion import (
     RESOURCE,
     check_feasible,
     filters_allow_lanes,
+    held_switches,
     holds_layout,
     match_params,
 )
 from flux_topo.flux.scheduler import loaded_modules
 from flux_topo.graph.lanes import DOMAIN, layout_of
+from flux_topo.graph.switches import parse_switches
+from flux_topo.instance.site_settings import SiteSettings
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 from flux_topo.placement.cluster import Cluster
-from flux_topo.settings import Settings, find_settings, parse_settings
-from flux_topo.settings.salvage import salvaged
+from flux_topo.settings import Settings
 
 _HIDDEN = "the prune-filters of {} hide every lane"
 _BRIEF = 0.02
@@ -39,12 +38,14 @@ class _Verdict(NamedTuple):
     lanes_off: str | None
     match_policy: str = "first"
     traverser: str | None = None
+    #: As `parse_switches` reads them.
+    switches: str = ""
 
 
-def read_cluster(broker: Broker, settings: Settings, *, ignore_pause: bool = False) -> Cluster:
+def read_cluster(broker: Broker, settings: Settings) -> Cluster:
     """The instance as the rewrite sees it now. Any user may ask."""
     observer = Observer(lambda: broker, follow_config=True)
-    return observer.look(settings, patient=True, ignore_pause=ignore_pause)
+    return observer.look(settings, patient=True)
 
 
 def settings_in_force(broker: Broker) -> Settings:
@@ -55,15 +56,17 @@ def settings_in_force(broker: Broker) -> Settings:
 class Observer:
     """Looks at the instance again and again, and redoes only the work that a change calls for."""
 
-    def __init__(self, connect: Callable[[], Broker], *, follow_config: bool = False) -> None:
+    def __init__(
+        self, connect: Callable[[], Broker], *, follow_config: bool = False, keep: bool = False
+    ) -> None:
+        """With `keep`, the instance stores what the site's file restricts."""
         #: Flux's. Unless we follow it, the caller sets it.
         self.config: Mapping[str, Any] = {}
-        self.settings = Settings()
         self.inherited_policy: str | None = None
         self._connect, self._follow_config = connect, follow_config
         self._broker: Broker | None = None
         self._nested: bool | None = None
-        self._settings_text: str | None = None
+        self._site = SiteSettings(keep=keep)
         self._complaint = ""
         self._status: dict[str, Any] = {}
         self._resources = ResourceSet({})
@@ -77,6 +80,11 @@ class Observer:
     def broker(self) -> Broker:
         self._broker = self._broker or self._connect()
         return self._broker
+
+    @property
+    def known_settings(self) -> tuple[Settings, ...]:
+        """The file's and the last view's, for when the instance cannot be read."""
+        return self._site.settings, *([self._cluster.settings] if self._cluster else [])
 
     def cluster(self, *, patient: bool) -> Cluster:
         """A recent view, which is the same object for as long as nothing changes."""
@@ -92,35 +100,25 @@ class Observer:
 
     def read_settings(self) -> Settings:
         """An error in the site's file stops no job, and ends no reservation or strict policy."""
-        try:
-            path = find_settings()
-            text = read_text(path, may_be_empty=True) if path else ""
-            if text != self._settings_text:
-                self.settings, self._settings_text = parse_settings(text, str(path)), text
-                with contextlib.suppress(RpcError):
-                    shared_state.set_last_good_settings(self.broker, text)
-        except InputError as error:
-            self.complain(f"using the last good settings: {error}")
-            self._settings_text = None
-            self.settings = salvaged(self.settings)  # Should the broker not answer.
-            self.settings = salvaged(
-                parse_settings(shared_state.last_good_settings(self.broker), "")
-            )
-        return self.settings
+        settings = self._site.read(lambda: self.broker)
+        if self._site.problem:
+            self.complain(f"using the last good settings: {self._site.problem}")
+        return settings
 
     def complain(self, text: str) -> None:
         if text != self._complaint:
             print(f"flux-topo: {text}", file=sys.stderr, flush=True)
         self._complaint = text
 
-    def look(self, settings: Settings, *, patient: bool, ignore_pause: bool = False) -> Cluster:
+    def look(self, settings: Settings, *, patient: bool) -> Cluster:
         """Only a `patient` caller waits for a Fluxion that is busy and has not yet been heard."""
         if self._nested is None:
             self.inherited_policy = shared_state.inherited_policy(self.broker)
             self._nested = self.broker.jobid() is not None
         if self._follow_config:
             self.config = self.broker.config()
-        status = self.broker.resource_status()
+        swapping = reload_state.is_swapping(self.broker)
+        status = reload_state.resource_status(self.broker)
         if status["R"] != self._status.get("R"):
             self._resources = ResourceSet.from_json(status["R"], "the instance's R")
             self._verdict = None
@@ -129,10 +127,13 @@ class Observer:
             self._down = frozenset(rank for ranks in down for rank in idset.parse(ranks))
             self._excluded = frozenset(idset.parse(status["exclude"]))
             self._status = status
-        self._verdict = verdict = self._ask_fluxion(patient)
+        if not self._nested:
+            queues = self.config.get("queues", {})
+            settings = self._site.restricted(self.broker, settings, self._resources, queues)
+        self._verdict = verdict = self._ask_fluxion(patient and not swapping)
+        if verdict.lanes_off and (swapping or reload_state.is_swapping(self.broker)):
+            verdict = self._verdict_from_config()  # The reload will plan the job again.
         lanes_off = verdict.lanes_off if layout_of(self._resources).types else None
-        if not ignore_pause and shared_state.is_paused(self.broker):
-            lanes_off = "flux topo reload is changing the graph; try again when it is done"
         policy = verdict.match_policy
         return Cluster(
             self._resources,
@@ -147,6 +148,7 @@ class Observer:
             exhaustive=not (policy.startswith("first") or "stop_on_1_matches=true" in policy),
             nested=self._nested,
             inherited_policy=self.inherited_policy,
+            switches=parse_switches(verdict.switches),
         )
 
     def _why_no_ladders(self, verdict: _Verdict) -> str | None:
@@ -193,7 +195,10 @@ class Observer:
             reason = _HIDDEN.format(FEASIBILITY)
         else:
             reason = None
-        return _Verdict(reason, params["policy"], params.get("traverser"))
+        switches = held_switches(self.broker, timeout) if layout.types else ""
+        if switches != (self._verdict.switches if self._verdict else None):
+            shared_state.set_switches(self.broker, switches)
+        return _Verdict(reason, params["policy"], params.get("traverser"), switches)
 
     def _validator_sees_lanes(self) -> bool:
         """The feasibility check has its own filters, and no way to ask for them."""
@@ -223,4 +228,5 @@ class Observer:
             None if usable else _HIDDEN.format(RESOURCE),
             table.get("match-policy", "first"),
             table.get("traverser"),
+            shared_state.switches(self.broker),
         )

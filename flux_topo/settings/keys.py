@@ -20,6 +20,8 @@ def build(cls: type[T], values: Any, where: str = "") -> T:
         spec = known.get(key.lower().replace("_", "-"))
         if spec is None:
             raise InputError(f"unknown key {name!r}; the keys here are {', '.join(known)}")
+        if spec.name in read:
+            raise InputError(f"{name} is given twice")
         read[spec.name] = spec.metadata["read"](value, name)
     return cls(**read)
 
@@ -47,8 +49,23 @@ def one_of(default: str | None, choices: Sequence[str]) -> Any:
     )
 
 
-def flag(default: bool) -> Any:
+def file_name() -> Any:
+    return _key(
+        None, "the path of a file", lambda value: isinstance(value, str) and value != "", str
+    )
+
+
+def flag(default: bool | None) -> Any:
     return _key(default, "true or false", lambda value: isinstance(value, bool), bool)
+
+
+def names() -> Any:
+    return _key(
+        None,
+        'a list of names, such as ["ann", "bo"]',
+        lambda value: isinstance(value, list) and all(type(one) in (str, int) for one in value),
+        lambda value: tuple(map(str, value)),
+    )
 
 
 def integer(default: int | None, low: int, high: int) -> Any:
