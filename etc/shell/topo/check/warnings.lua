@@ -75,9 +75,9 @@ function trouble.judge(view, found, mismatches, doubt)
         job.verdict = "off"
     elseif own then
         -- A system instance checks the node and drains it, before another job gets these GPUs.
-        local broker = mismatches[1] and settings.verify() == "fail" and import("system").broker()
+        local broker = mismatches[1] and settings.choice("verify") == "fail" and import("system").broker()
         if broker then
-            broker:rpc("topo-health.check", {rank = job.rank}, 0)
+            pcall(broker.rpc, broker, "topo-health.check", {rank = job.rank}, 0)
         end
         trouble.refuse(own, advice)
     elseif other then
