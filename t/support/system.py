@@ -149,8 +149,8 @@ class System:
     def configure(self, name, text):
         """Write conf.d/`name`.toml, and have the running brokers read it."""
         self.write(self.etc / f"system/conf.d/{name}.toml", text)
-        for host in self._brokers:
-            self.login("flux", host).flux("config", "reload")
+        if "n0" in self._brokers:
+            self.owner.flux("config", "reload")
 
     def write(self, path, text, mode=0o644):
         self.path(path).parent.mkdir(parents=True, exist_ok=True)
