@@ -5,16 +5,34 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from flux_topo.deploy.flux_dirs import Places
+from flux_topo.flux.broker import Broker
+from flux_topo.flux.device_mapper import MAPPER, is_contained, mapper_of, with_mapper
 from flux_topo.model.nodeclass import NodeClass
-from flux_topo.model.resources import ResourceSet
+from flux_topo.model.resources import Kind, ResourceSet
+from flux_topo.survey.ask import lacking
 
-MAPPER_FIX = "set sdexec.mapper to a mapper that counts GPUs by PCI address"
+MAPPER_FIX = "run flux-topo install on every node, which sets sdexec.mapper, then flux topo reload"
+
+
+def with_installed_mapper(broker: Broker, config: dict[str, Any]) -> dict[str, Any]:
+    """Return `config` with our mapper, if it needs one and every node that is up has ours."""
+    if not is_contained(config) or mapper_of(config):
+        return config
+    module = Places.of_flux().mapper
+    return config if lacking(broker, str(module)) else with_mapper(config, module)
+
+
+def renumbers(config: Mapping[str, Any], old: Kind, new: Kind) -> bool:
+    """Return whether our mapper opens other GPUs for the same ids, as topology comes or goes."""
+    nodes = [node for node in (old.node_class, new.node_class) if node]
+    is_ours = is_contained(config) and mapper_of(config) in (None, MAPPER)
+    return is_ours and len(nodes) == 1 and not counts_as_hwloc(nodes[0])
 
 
 def containment_conflict(config: Mapping[str, Any], resources: ResourceSet) -> str | None:
-    """Why jobs would find their GPUs closed under `config`. None if they would not."""
-    contained = config.get("exec", {}).get("sdexec-constrain-resources")
-    if not contained or config.get("sdexec", {}).get("mapper"):
+    """Return why jobs would find their GPUs closed under `config`, or None if they would not."""
+    if not is_contained(config) or mapper_of(config):
         return None
     ranks = [
         rank

@@ -9,6 +9,8 @@ from typing import Any
 
 #: Its module is etc/sdexec/flux_topo_mapper.py, or the stub that install makes for that.
 MAPPER = "flux_topo_mapper.Mapper"
+#: What that stub falls back on if the package is gone.
+STOCK_MAPPER = "    from flux.sdexec.map import HwlocMapper as Mapper\n"
 
 
 def is_contained(config: Mapping[str, Any]) -> bool:

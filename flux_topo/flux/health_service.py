@@ -85,12 +85,14 @@ def follow_jobs(
     """In the module: pass on each entry of the job manager's journal that has these events.
 
     The active jobs come first, each with its past events. Return the future, which must be kept.
+    The module ends when the job manager does, since a shutdown unloads only modules that Flux knows.
     """
 
     def receive(future: Any) -> None:
         try:
             entry = future.get()
-        except OSError:  # The job manager is being unloaded.
+        except OSError:
+            handle.reactor_stop()
             return
         future.reset()
         hear(entry)
