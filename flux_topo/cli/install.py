@@ -12,6 +12,7 @@ import click
 from flux_topo.bundled import ETC
 from flux_topo.cli.manual import shared_files
 from flux_topo.cli.paths import NonEmptyPath
+from flux_topo.deploy import health_setup
 from flux_topo.deploy.flux_dirs import Places
 from flux_topo.deploy.install import Installation, Step
 from flux_topo.deploy.permissions import private_folder
@@ -42,9 +43,12 @@ def print_steps(steps: list[Step], dry_run: bool) -> None:
 
 @click.command()
 @location_options
+@click.option("--hooks", is_flag=True, help="Add the prolog, housekeeping and cron hooks.")
 @click.option("--rollback", is_flag=True, help="Restore what the last install replaced.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(prefix: Path | None, root: Path, dry_run: bool, rollback: bool, as_json: bool) -> None:
+def command(
+    prefix: Path | None, root: Path, dry_run: bool, hooks: bool, rollback: bool, as_json: bool
+) -> None:
     """Put the plugins and the settings where Flux finds them.
 
     Run it on every node, login nodes too. It changes none of the site's files, and adds the
@@ -55,18 +59,26 @@ def command(prefix: Path | None, root: Path, dry_run: bool, rollback: bool, as_j
     Examples:
       flux-topo install --dry-run
       flux-topo install --prefix /usr --root "$DESTDIR"
+      flux-topo install --hooks
       flux-topo install --rollback
     """
-    installation = Installation(places_of(prefix), root)
+    if hooks and rollback:
+        raise click.UsageError("give --hooks or --rollback, not both")
+    places = places_of(prefix)
+    installation = Installation(places, root)
     if rollback:
         steps = installation.roll_back(dry_run=dry_run)
     else:
-        steps = installation.install(shared_files(), dry_run=dry_run)
+        steps = installation.install(shared_files(), hooks=hooks, dry_run=dry_run)
+    is_live = not dry_run and root == Path("/")
+    started, notes = health_setup.start_hooks(places) if hooks and is_live else (False, [])
+    if rollback and is_live:
+        health_setup.stop_removed(places)
     kept = installation.kept_in
     if as_json:
         document = {
             "version": JSON_VERSION,
-            "changed": any(step.action != "keep" for step in steps),
+            "changed": started or any(step.action != "keep" for step in steps),
             "dry_run": dry_run,
             "files": [{"action": action, "path": str(path)} for action, path in steps],
             "kept": kept and str(kept),
@@ -76,6 +88,8 @@ def command(prefix: Path | None, root: Path, dry_run: bool, rollback: bool, as_j
         print_steps(steps, dry_run)
         if kept:
             click.echo(f"kept the old files in {click.format_filename(kept)}")
+    for note in notes:
+        click.echo(f"flux-topo: {note}", err=True)
     if not ETC.is_relative_to(root.resolve()):
         click.echo(f"flux-topo: the files lead to {ETC.parent}, which is not in {root}", err=True)
     if not dry_run and (folder := private_folder(root)):

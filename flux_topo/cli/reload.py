@@ -10,6 +10,7 @@ import click
 from flux_topo.cli.diff import change_lines
 from flux_topo.cli.paths import path_argument
 from flux_topo.cli.progress import counter
+from flux_topo.deploy.health_setup import after_reload
 from flux_topo.deploy.reload import Endangered, Outcome, last_kept, reload
 from flux_topo.deploy.reload_current import Current
 from flux_topo.deploy.reload_risks import Risk
@@ -113,6 +114,10 @@ def command(
             raise
         if kept and not dry_run:
             kept_of(current).mark_restored()
+        if not dry_run:
+            note = "rolled back to " * rollback + _summary(target.resources)
+            changed = outcome.changed or finished
+            after_reload(broker, current.resources, target.resources, note if changed else None)
     report.print_outcome(outcome._replace(changed=outcome.changed or finished))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from flux_topo.cli.install import location_options, places_of, print_steps
+from flux_topo.deploy.health_setup import stop_removed
 from flux_topo.deploy.install import Installation
 
 
@@ -23,4 +24,7 @@ def command(prefix: Path | None, root: Path, dry_run: bool) -> None:
       flux-topo uninstall --dry-run
       flux-topo uninstall --prefix /usr --root "$DESTDIR"
     """
-    print_steps(Installation(places_of(prefix), root).uninstall(dry_run=dry_run), dry_run)
+    places = places_of(prefix)
+    print_steps(Installation(places, root).uninstall(dry_run=dry_run), dry_run)
+    if not dry_run and root == Path("/"):
+        stop_removed(places)

@@ -112,7 +112,7 @@ def _permissions() -> Finding:
 
 def _config(places: Places) -> Finding:
     try:
-        wanted = config_file(places.config, places.rewrite, Path("/"))
+        wanted = config_file(places, Path("/"), hooks=places.crontab.exists())
         current = places.config.read_text(encoding="utf-8") == wanted
     except (TopoError, OSError) as error:
         return Finding("system config", "skip", str(error))

@@ -6,11 +6,12 @@ import errno
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
+from flux_topo.deploy import health_setup
 from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict
 from flux_topo.deploy.doctor_host import Finding
 from flux_topo.deploy.doctor_settings import check_settings
 from flux_topo.errors import FluxError, InputError, TopoError
-from flux_topo.flux import jobid, jobs, scheduler
+from flux_topo.flux import health_service, jobid, jobs, scheduler
 from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.flux.config import frobnicators, is_rewrite
 from flux_topo.flux.fluxion import (
@@ -85,6 +86,8 @@ class _Checkup:
                 yield "rewrite", self._rewrite
                 yield "policies", self._policies
             yield "hardware", self._hardware
+            if health_service.is_wanted(self._broker):
+                yield "sick nodes", lambda: health_setup.finding(self._broker)
             yield "settings in force", lambda: check_settings(self._broker, self._cluster)
         if self._fluxion:
             yield "leaks", self._leaks

@@ -48,6 +48,18 @@ class Places(NamedTuple):
         return self.etc / "ingest/topo.py"
 
     @property
+    def mapper(self) -> Path:
+        return self.etc / "sdexec/flux_topo_mapper.py"
+
+    @property
+    def libexec(self) -> Path:
+        return self.commands.parent
+
+    @property
+    def crontab(self) -> Path:
+        return self.etc / "system/cron.d/topo.cron"
+
+    @property
     def config(self) -> Path:
         """Our config file. Its name sorts last, since a later array replaces an earlier one."""
         return self.etc / "system/conf.d/zz-topo.toml"

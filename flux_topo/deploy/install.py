@@ -15,12 +15,14 @@ from flux_topo.bundled import ETC
 from flux_topo.deploy import permissions, stubs
 from flux_topo.deploy.environment import executable
 from flux_topo.deploy.flux_dirs import Places
+from flux_topo.deploy.health_setup import hook_files
 from flux_topo.deploy.kept import Kept, files_in
 from flux_topo.deploy.siteconfig import config_file
 from flux_topo.errors import FluxError, InputError, TopoError
 from flux_topo.files import atomic_output, read_json
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.config import frobnicators
+from flux_topo.flux.device_mapper import STOCK_MAPPER
 
 MANIFEST_VERSION = 1
 
@@ -49,10 +51,12 @@ class Installation:
         #: Once files have been replaced, the folder with their old contents.
         self.kept_in: Path | None = None
 
-    def install(self, shared: Mapping[str, str], *, dry_run: bool = False) -> list[Step]:
+    def install(
+        self, shared: Mapping[str, str], *, hooks: bool = False, dry_run: bool = False
+    ) -> list[Step]:
         """Write all of it or none. `shared` has the files for the share directory."""
         old = self._manifest() or _Manifest({}, [])
-        files = self._files(shared)
+        files = self._files(shared, hooks or str(self._places.crontab) in old.files)
         steps = self._steps(files, old)
         settings = self._places.settings
         if os.path.lexists(self._real(settings)):
@@ -117,7 +121,7 @@ class Installation:
             _remove_if_empty([self._real(Path(folder)) for folder in manifest.directories])
         return steps
 
-    def _files(self, shared: Mapping[str, str]) -> dict[Path, str]:
+    def _files(self, shared: Mapping[str, str], hooks: bool) -> dict[Path, str]:
         """Return the text of each file. The config is last, since it names the frobnicator."""
         places, etc = self._places, self._unstaged(ETC)
         command = os.fspath(self._unstaged(Path(executable())))
@@ -126,9 +130,11 @@ class Installation:
             places.startup_task: stubs.python_stub(etc / "modprobe/rc1.d/topo.py"),
             places.submission_plugin: stubs.python_stub(etc / "cli/topo.py"),
             places.rewrite: stubs.frobnicator_stub(etc / "ingest/topo.py"),
+            places.mapper: stubs.python_stub(etc / "sdexec" / places.mapper.name, STOCK_MAPPER),
+            **(hook_files(places) if hooks else {}),
             places.commands / "flux-topo": stubs.command_stub(command),
             **{places.share / path: text for path, text in shared.items()},
-            places.config: config_file(self._real(places.config), places.rewrite, self._root),
+            places.config: config_file(places, self._root, hooks=hooks),
         }
 
     def _steps(self, files: Mapping[Path, str | None], manifest: _Manifest) -> list[Step]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict
+from flux_topo.deploy.containment import MAPPER_FIX, containment_conflict, with_installed_mapper
 from flux_topo.deploy.flux_dirs import installed_rewrite
 from flux_topo.deploy.reload_current import Current
 from flux_topo.deploy.reload_risks import Risk, Risks
@@ -16,6 +16,7 @@ from flux_topo.deploy.reload_swap import swap
 from flux_topo.errors import TopoError
 from flux_topo.flux import scheduler
 from flux_topo.flux.config import frobnicators, topo_config, with_shares_allowed, without_rewrite
+from flux_topo.flux.device_mapper import without_mapper
 from flux_topo.graph.stale import read_stored_graph, stale_part
 from flux_topo.instance.cluster_view import read_cluster, settings_in_force
 from flux_topo.instance.replan import replan_waiting_jobs
@@ -132,7 +133,7 @@ def _needs_new_scheduler(current: Current, cluster: Cluster) -> bool:
 
 def _next_config(current: Current, resources: ResourceSet) -> dict[str, Any]:
     if not resources.labels:
-        return without_rewrite(current.config)
+        return without_mapper(without_rewrite(current.config))
     config = topo_config(current.config, resources, installed_rewrite(current.config))
     classes = filter(None, (kind.node_class for kind in resources.kinds))
     if any(gpu.shared for node in classes for gpu in node.gpus):
@@ -141,4 +142,4 @@ def _next_config(current: Current, resources: ResourceSet) -> dict[str, Any]:
     # Followers take their config from rank 0, and one that cannot load a frobnicator takes no job.
     if ranks := lacking(current.broker, path):
         raise TopoError(f"rank {ranks} cannot read {path}: install flux-topo there first")
-    return config
+    return with_installed_mapper(current.broker, config)

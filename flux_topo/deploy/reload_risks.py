@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from flux_topo.deploy.containment import renumbers
 from flux_topo.errors import TopoError
 from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker, RpcError
@@ -126,6 +127,8 @@ class Risks:
         old, new = self._old.kind_of(rank), self._new.kind_of(rank)
         if gone := set(held.gpus) - set(new.gpus):
             yield f"its GPU {idset.encode(gone)} would leave R"
+        elif held.gpus and held.gpus != old.gpus and renumbers(self._next.config, old, new):
+            yield "device containment could open its GPUs for a second job"
         elif held.gpus and self._is_in_doubt(rank, held):
             yield f"the node did not say which GPUs it has: {self._silent[rank]}"
         elif held.gpus:

@@ -7,11 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from flux_topo.deploy.flux_dirs import Places
 from flux_topo.deploy.stubs import NOTICE
 from flux_topo.errors import InputError
 from flux_topo.files import read_text
 from flux_topo.flux.config import merged_config
+from flux_topo.flux.device_mapper import with_mapper
 from flux_topo.flux.fluxion import lane_config
+from flux_topo.flux.hooks import with_hooks
 from flux_topo.model import hostlist
 from flux_topo.model.loading import read_resources
 from flux_topo.model.queues import merged_tables
@@ -23,15 +26,17 @@ _HEAD = f"""\
 """
 
 
-def config_file(path: Path, rewrite: Path, root: Path) -> str:
-    """The text for `path`, given the site's files beside it. `root` stands for /."""
+def config_file(places: Places, root: Path, *, hooks: bool) -> str:
+    """Return the text of our file, given the site's files beside it. `root` stands for /."""
+    path = root.joinpath(*places.config.parts[1:])
     others = sorted(other for other in path.parent.glob("[!.]*.toml") if other != path)
     site = _merged([other for other in others if other.name < path.name])
     later = _merged([other for other in others if other.name > path.name])
     whole = merged_tables(site, later)
     try:
         fluxion = lane_config(_host_count(whole, root))
-        ours = _changes(whole, merged_config(whole, fluxion, rewrite))
+        wanted = with_mapper(merged_config(whole, fluxion, places.rewrite), places.mapper)
+        ours = _changes(whole, with_hooks(wanted, places.libexec) if hooks else wanted)
     except (AttributeError, TypeError, KeyError):
         raise InputError(f"{path.parent}: Flux would not accept this config") from None
     if merged_tables(ours, later) != merged_tables(later, ours):

@@ -168,6 +168,25 @@ def replan(context):
     return replan_for_scheduler(Broker(context.handle))
 
 
+@guarded(
+    "topo-watch",
+    "sick nodes will not be drained",
+    ranks="0",
+    after=["job-manager"],
+    before=["sched"],
+    needs=["job-manager"],
+    needs_attrs=["!jobid"],
+)
+def watch_nodes(context):
+    requests()
+    from flux_topo.flux import health_service, hooks
+    from flux_topo.flux.broker import Broker
+
+    broker = Broker(context.handle)
+    hooks.load_prolog_plugin(broker)
+    health_service.load(broker)
+
+
 @guarded("topo-follow", None, ranks=">0", before=["resource", "job-ingest"], needs_attrs=IS_A_JOB)
 def follow(context):
     """A follower fetches rank 0's config as it joins, but loads modules with the one it had."""
