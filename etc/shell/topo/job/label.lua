@@ -7,13 +7,14 @@ local idset = import("idset")
 local VERSION = 1
 
 local function rows(text, width)
-    local list = {}
+    local list, pattern = {}, "^([^~]*)" .. ("~([^~]*)"):rep(width - 1) .. "$"
     for line in assert(text):gmatch("[^;]+") do
-        local row = {}
-        for cell in (line .. "~"):gmatch("([^~]*)~") do
-            row[#row + 1] = cell == "*" and list[#list][#row + 1] or cell
+        local row, above = {assert(line:match(pattern))}, list[#list]
+        for i = 1, width do
+            if row[i] == "*" then
+                row[i] = assert(above[i])
+            end
         end
-        assert(#row == width)
         list[#list + 1] = row
     end
     return list
@@ -24,7 +25,8 @@ local function number(text)
 end
 
 local function unescape(text)
-    return (text:gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end))
+    return not text:find("%", 1, true) and text
+        or (text:gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end))
 end
 
 local function address(text)
@@ -32,12 +34,12 @@ local function address(text)
 end
 
 local function read(text, fabric)
-    local sections, sets = {}, {}
+    local sections, sets, domain_numbers = {}, {}, {}
     for key, value in text:gmatch("/([^/:]*):([^/]*)") do
         sections[key] = value
     end
     local function ids(cell) -- Partitions repeat long lists of cores.
-        sets[cell] = sets[cell] or idset.parse(cell)
+        sets[cell] = sets[cell] or cell:find("^%d%d?$") and {tonumber(cell)} or idset.parse(cell)
         return sets[cell]
     end
     local class = {
@@ -50,15 +52,13 @@ local function read(text, fabric)
         class.ncores = class.ncores + class.runs[i].count
     end
     for i, row in ipairs(rows(sections.dom, 3)) do
-        class.domains[i] = {numa = ids(row[2]), package = number(row[3])}
+        class.domains[i], domain_numbers[tostring(i - 1)] = {numa = ids(row[2]), package = number(row[3])}, i
         for _, core in ipairs(ids(row[1])) do
             assert(core < class.ncores and not class.domain_of[core])
             class.domain_of[core] = i
         end
     end
-    local function domain(cell)
-        return assert(class.domains[number(cell) + 1] and number(cell) + 1)
-    end
+    local vendors = sections.gpu ~= "" and import("vendors")
     for i, row in ipairs(rows(sections.gpu, 10)) do
         class.gpus[i] = {
             place = i,
@@ -66,9 +66,9 @@ local function read(text, fabric)
             pci = address(row[2]),
             name = row[3] == "" and row[2] or row[2] .. "#" .. number(row[3]),
             product = row[4],
-            vendor = import("vendors")[row[4]:match("^(%x+):%x+$")].name,
+            vendor = vendors[row[4]:match("^(%x+):%x+$")].name,
             mode = unescape(row[5]),
-            domain = domain(row[6]),
+            domain = assert(domain_numbers[row[6]]),
             numa = ids(row[7]),
             near = ids(row[8]),
             shared = row[10]:find("s") ~= nil,
@@ -79,7 +79,8 @@ local function read(text, fabric)
         end
     end
     for i, row in ipairs(rows(sections.nic, 4)) do
-        class.nics[i] = {place = i, name = unescape(row[1]), pci = address(row[2]), domain = domain(row[3])}
+        local domain = assert(domain_numbers[row[3]])
+        class.nics[i] = {place = i, name = unescape(row[1]), pci = address(row[2]), domain = domain}
     end
     for i, row in ipairs(rows(sections.near or "", 1)) do
         class.gpus[i].nearness = assert(#row[1] == #class.nics and row[1])
