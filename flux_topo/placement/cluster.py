@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from flux_topo.errors import NeverFits
 from flux_topo.graph.labelling import with_current_labels
 from flux_topo.graph.lanes import Layout, layout_of
+from flux_topo.graph.switches import Switches
 from flux_topo.model.nodeclass import ClassGpu
 from flux_topo.model.resources import Kind, ResourceSet
 from flux_topo.placement.matcher import Matcher
-from flux_topo.settings import Settings
+from flux_topo.settings import PoolSettings, Settings
 
 NO_GRAPH = "the instance's R has no topology graph"
 OLD_GRAPH = "an older flux-topo wrote the instance's graph, and flux topo reload renews it"
@@ -40,6 +42,18 @@ class Cluster:
     nested: bool = False
     #: The policy of that job, if it was not the site's.
     inherited_policy: str | None = None
+    #: The leaf switches in Fluxion's graph.
+    switches: Switches = field(default_factory=dict)
+
+    @cached_property
+    def switch_ranks(self) -> list[frozenset[int]]:
+        """The ranks under each switch. Empty while no request may name a lane."""
+        home = {host: name for name, hosts in self.switches.items() for host in hosts}
+        found: dict[str, list[int]] = {}
+        for rank, host in self.resources.hosts.items() if home and self.layout.types else ():
+            if host.name in home:
+                found.setdefault(home[host.name], []).append(rank)
+        return [*map(frozenset, found.values())]
 
     @cached_property
     def layout(self) -> Layout:
@@ -85,9 +99,14 @@ class Cluster:
         return frozenset(name for name, gpu in self.pools.items() if gpu.shared)
 
     @cached_property
-    def reserved(self) -> frozenset[str]:
+    def restricted_pools(self) -> Mapping[str, PoolSettings]:
+        """The instance's pools that are reserved, or limited to some users."""
         pools = {} if self.nested else self.settings.pools
-        return frozenset(name for name, pool in pools.items() if pool.reserved)
+        return {name: pool for name, pool in pools.items() if pool.restricts and name in self.pools}
+
+    @cached_property
+    def reserved(self) -> frozenset[str]:
+        return frozenset(name for name, pool in self.restricted_pools.items() if pool.reserved)
 
     @cached_property
     def kept(self) -> frozenset[int]:
@@ -105,11 +124,35 @@ class Cluster:
     def policy_for(self, queue: str | None) -> str:
         return self.settings.policy_for(queue, self.inherited_policy)
 
+    def locked_policy(self, queue: str | None) -> str | None:
+        own = None if self.nested else self.settings.queues.get(queue or "")
+        return _current_name(self.policy_for(queue)) if own and own.lock_policy else None
+
+    def policy_of_job(self, queue: str | None, asked: str | None) -> str:
+        """Return the policy that a job gets. Raises NeverFits if its queue forbids `asked`."""
+        policy, locked = _current_name(asked or self.policy_for(queue)), self.locked_policy(queue)
+        if locked not in (None, policy):
+            raise NeverFits(f"the queue {queue} allows only the policy {locked}")
+        return policy
+
     def node_limit(self, queue: str | None) -> int | None:
         """How many nodes a rewrite may name for a job that named none, without changing what
         Flux's job-size limits say to it."""
         limits = size_limits(self.config, queue)
         return 0 if limits["min"].get("nnodes") else limits["max"].get("nnodes")
+
+
+def _current_name(policy: str) -> str:
+    return "wait" if policy == "best-effort" else policy
+
+
+def pools_by_host(resources: ResourceSet) -> dict[str, frozenset[str]]:
+    pools = {}
+    for kind, ranks in resources.kinds.items():
+        known = kind.node_class.gpu_by_id if kind.node_class else {}
+        own = frozenset(known[gpu].pool for gpu in kind.gpus if gpu in known)
+        pools.update({resources.hosts[rank].name: own for rank in ranks})
+    return pools
 
 
 def size_limits(config: Mapping[str, Any], queue: str | None) -> dict[str, dict[str, int]]:
