@@ -145,7 +145,8 @@ class Nvidia(Vendor):
         """nvidia-smi counts GPUs by address. "NV4" means four links; other words mean none."""
         cell = r"(?:X|NV[0-9]{1,3}|SYS|SOC|NODE|PHB|PXB|PIX|C2C|N/A)\b"
         pattern = rf"(?m)^[^\w\n]*GPU ?([0-9]{{1,3}})\b((?:[^\w\n]+{cell})+)"
-        rows = [(int(i), re.findall(cell, rest)) for i, rest in re.findall(pattern, text.upper())]
+        plain = re.sub("\x1b\\[[0-9;]*m", "", text).upper()
+        rows = [(int(i), re.findall(cell, rest)) for i, rest in re.findall(pattern, plain)]
         if not rows:
             return None
         if [i for i, _ in rows] != list(range(len(gpus))):

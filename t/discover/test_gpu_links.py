@@ -131,6 +131,7 @@ def test_nvml_gives_bridges_and_switches(tmp_path):
 SAVED = {
     "as printed": lambda text: text,
     "from a terminal": lambda text: "$ nvidia-smi topo -m\n" + text.expandtabs(),
+    "with colours": lambda text: text.replace("\nGPU0", "\n\x1b[1;32mGPU0\x1b[0m"),
     "on Windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "by a spreadsheet": lambda text: text.replace("\t", ";").lower(),
 }
