@@ -121,10 +121,7 @@ def gpu_devices(record: NodeRecord) -> list[Device]:
     devices: dict[PciAddress, Device] = {}
     for gpu in record.gpus:
         pci, partition = gpu.identity
-        first = Device(pci, 0x0302, gpu.vendor_id, gpu.device_id, models=(gpu.model,))
-        device, unit = (
-            devices.get(pci, first),
-            Unit(partition, gpu.mode, gpu.memory_bytes, gpu.uuid),
-        )
-        devices[pci] = device._replace(units=(*device.units, unit))
+        earlier = devices[pci].units if pci in devices else ()
+        units = *earlier, Unit(partition, gpu.mode, gpu.memory_bytes, gpu.uuid)
+        devices[pci] = Device(pci, 0x0302, gpu.vendor_id, gpu.device_id, 0, (gpu.model,), units)
     return list(devices.values())

@@ -6,7 +6,7 @@ libhwloc never sees the original text, so it meets no entity, comment, banner or
 from __future__ import annotations
 
 import re
-from functools import cache, lru_cache
+from functools import lru_cache
 from xml.parsers import expat
 
 from flux_topo.errors import InputError
@@ -181,9 +181,8 @@ def _template(tag: str, *keys: str) -> str:
     return ("<" + tag + "".join(f' {key}="%s"' for key in keys) + ">").translate(_MARKUP)
 
 
-@cache
 def _end_tag(tag: str) -> str:
-    return f"</{tag}>".translate(_MARKUP)
+    return f"\1/{tag}\2"
 
 
 def _number(word: str) -> int:

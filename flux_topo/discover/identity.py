@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 import re
 
-from flux_topo.discover import sysfs
 from flux_topo.files import StrPath
+from flux_topo.system.kernel import read
 
 _PRIME = 16777213
 _ETHERNET_LENGTH = 12
@@ -21,11 +21,11 @@ _BURNED_IN, _PORT_GUID, _ASSIGNED = "a", "b", "c"
 
 def node_id(root: StrPath = "/") -> str | None:
     """16 hex digits for the node under `root`; None if it has no network card or machine id."""
-    names = re.findall(r"\n *([!-.0-9;-~]+):", _read(root, "proc/net/dev"))
+    names = re.findall(r"\n *([!-.0-9;-~]+):", read(os.fspath(root), "proc/net/dev") or "")
     addresses = (_address(os.path.join(root, "sys/class/net", name)) for name in names)
     key = min(filter(None, addresses), default="")
     if not key or key.startswith(_ASSIGNED):  # Unique on one hypervisor at best.
-        machine = _read(root, "etc/machine-id")
+        machine = read(os.fspath(root), "etc/machine-id") or ""
         if re.fullmatch(r"[0-9a-fA-F]{32}", machine):
             key += machine.lower()
     return _digest(key) if key else None
@@ -41,10 +41,10 @@ def _address(interface: str) -> str | None:
     if not has("device") or has("device/physfn") or has("device/bInterfaceNumber"):
         return None
     # A bond overwrites the addresses of its members.
-    text = _read(interface, "bonding_slave/perm_hwaddr")
-    if not text and _read(interface, "addr_assign_type") in ("0", ""):
-        text = _read(interface, "address")
-    digits = text.lower().replace(":", "")
+    text = read(interface, "bonding_slave/perm_hwaddr")
+    if not text and read(interface, "addr_assign_type") in ("0", "", None):
+        text = read(interface, "address")
+    digits = (text or "").lower().replace(":", "")
     if len(digits) == _INFINIBAND_LENGTH:  # The first 12 bytes change between boots.
         kind, digits = _PORT_GUID, digits[-16:]
     elif len(digits) == _ETHERNET_LENGTH:
@@ -60,7 +60,3 @@ def _digest(key: str) -> str:
     for byte in f"flux-topo{key}flux-topo".encode():
         a, b, c = b, c, (a + b * b + c * 40503 + byte) % _PRIME
     return f"{a:06x}{b:06x}{c % 65536:04x}"
-
-
-def _read(folder: StrPath, name: str) -> str:
-    return sysfs.read(os.fspath(folder), name) or ""

@@ -58,9 +58,10 @@ def _merged(kernel: Device, hwloc: Device) -> Device:
             )
             for ours, theirs in zip(units, hwloc.units)
         )
+    # hwloc knows of boards where a GPU is nearer to some cores than the firmware says.
+    narrower = hwloc.cpus and not hwloc.cpus & ~kernel.cpus
     return kernel._replace(
-        # hwloc knows of boards where a GPU is nearer to some cores than the firmware says.
-        cpus=hwloc.cpus if not kernel.cpus or _within(hwloc.cpus, kernel.cpus) else kernel.cpus,
+        cpus=hwloc.cpus if narrower or not kernel.cpus else kernel.cpus,
         models=kernel.models + hwloc.models,
         units=units,
         rdma_names=kernel.rdma_names or hwloc.rdma_names,
@@ -68,7 +69,3 @@ def _merged(kernel: Device, hwloc: Device) -> Device:
         up=hwloc.up if kernel.up is None else kernel.up,
         buses=kernel.buses or hwloc.buses,
     )
-
-
-def _within(inner: int, outer: int) -> bool:
-    return bool(inner) and not inner & ~outer

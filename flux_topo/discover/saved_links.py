@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations, product
@@ -51,14 +51,15 @@ def in_xml(text: str, name: str) -> Speeds:
     #: The address of each PCI device and of each OS device below one, by its index in the file.
     address: dict[str | None, PciAddress] = {}
     sharing: dict[tuple[str, str], set[PciAddress]] = {}
-    for device in root.iterfind(".//object[@type='PCIDev']"):
+    devices = root.findall(".//object[@type='PCIDev']")
+    switches = {device.get("gp_index") for device in devices}  # A GPU is listed as an OS device.
+    for device in devices:
         with suppress(InputError):
             pci = PciAddress.parse(device.get("pci_busid", ""))
             address.update((below.get("gp_index"), pci) for below in device.iter("object"))
             for info in device.iter("info"):
                 if (key := info.get("name", "")) in keys and info.get("value", "").strip("0"):
                     sharing.setdefault((key, info.attrib["value"]), set()).add(pci)
-    switches = {e.get("gp_index") for e in root.iterfind(".//object[@type='PCIDev']")}
     speeds: dict[tuple[PciAddress, PciAddress], int] = {}
     switched = set()
     for matrix in (element for element in root if element.get("name") in matrices):
@@ -77,12 +78,12 @@ def in_xml(text: str, name: str) -> Speeds:
 
 
 def _entries(matrix: Element, name: str) -> Iterator[tuple[str, str, int]]:
-    def words(elements: Iterable[Element]) -> list[str]:
-        return [word for element in elements for word in (element.text or "").split()]
-
+    indexes, values = (
+        [word for element in matrix.iter(tag) for word in (element.text or "").split()]
+        for tag in ("indexes", "u64values")
+    )
     # A matrix of several types of object writes each as in "OSDev:802".
-    indexes = [word.rpartition(":")[2] for word in words(matrix.iter("indexes"))]
-    values = words(matrix.iter("u64values"))
+    indexes = [word.rpartition(":")[2] for word in indexes]
     numbers = [int(v) for v in values if v.isascii() and v.isdigit() and len(v) <= 20]
     if len(indexes) ** 2 != len(values) or len(numbers) != len(values):
         raise InputError(

@@ -147,7 +147,7 @@ def _lanes_of(kind: Kind, *, full: bool) -> dict[str, tuple[Lane, ...]]:
         aliases = tuple(Lane(lanes=(Vertex(LANE, i),)) for i in range(len(lanes[LANE])))
         lanes.update(dict.fromkeys(ALIASES, aliases))
 
-    # A slot that needs more than one place leaves room for fewer of its like than there are places.
+    # Fewer slots than there are places can each span several places.
     copies = min(len(places) - 1, len(kind.gpus))
     lanes[NODE_WIDE] = (Lane(lanes=_around(lanes, places).lanes),) * copies
     packages = sorted({place.package for place in places} - {NO_DOMAIN})
@@ -230,13 +230,12 @@ def _lanes_within(lanes: _Lanes, cores: Iterable[int], gpus: Iterable[int]) -> t
 
 
 def _by_share(kind: Kind, place: Place) -> dict[int, list[int]]:
-    """The GPU ids of `place`, by which of the device's ids in R each is."""
+    """Return the GPU ids of `place`, grouped by share number. An unshared GPU is share 0."""
     node = kind.node_class
     groups: dict[int, list[int]] = {}
     for gpu_id in place.gpus:
-        groups.setdefault(node.gpu_by_id[gpu_id].ids.index(gpu_id) if node else 0, []).append(
-            gpu_id
-        )
+        share = node.gpu_by_id[gpu_id].ids.index(gpu_id) if node else 0
+        groups.setdefault(share, []).append(gpu_id)
     return groups
 
 

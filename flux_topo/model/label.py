@@ -163,16 +163,13 @@ def _read_cpus(table: str) -> tuple[Ids, ...]:
 @lru_cache(maxsize=256)
 def _parse(text: str) -> Label:
     head = _HEAD.match(text)
-    if head and int(head[1]) > VERSION:
-        raise InputError(
-            f"the class label has version {head[1]}, and this flux-topo reads up to {VERSION}:"
-            " upgrade flux-topo"
-        )
-    if (graph := re.search(r"/graph:([0-9]{1,9})/", text)) and int(graph[1]) > GRAPH_VERSION:
-        raise InputError(
-            f"the graph has version {graph[1]}, and this flux-topo reads up to {GRAPH_VERSION}:"
-            " upgrade flux-topo"
-        )
+    graph = re.search(r"/graph:([0-9]{1,9})/", text)
+    for what, found, known in ("class label", head, VERSION), ("graph", graph, GRAPH_VERSION):
+        if found and int(found[1]) > known:
+            raise InputError(
+                f"the {what} has version {found[1]}, and this flux-topo reads up to {known}:"
+                " upgrade flux-topo"
+            )
     try:
         sections = dict(part.split(":", 1) for part in text.split("/")[1:])
         gpus, near = _rows(sections["gpu"]), _rows(sections.get("near", ""))

@@ -86,8 +86,9 @@ class NodeClass:
 
     @cached_property
     def joined_domains(self) -> Mapping[int, int]:
-        """Where the hardware puts several domains equally near to all of their GPUs: the first of
-        them, by each. The homes of such GPUs are made up, so no job should wait for one."""
+        """Maps each domain of a group that is equally near to all of its GPUs to the group's first.
+
+        The home domain of such a GPU is arbitrary, so no job should wait for it."""
         reaches = {
             frozenset(
                 [i for i, d in enumerate(self.domains) if not gpu.numa or {*d.numa} & {*gpu.numa}]

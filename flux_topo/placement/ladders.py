@@ -56,7 +56,7 @@ class Ladders:
 
     @cached_property
     def places(self) -> Mapping[Kind, list[Place]]:
-        """With the GPUs that the lane leads to."""
+        """The places of each kind, with only the GPUs that the lane leads to."""
         if self.lane == LANE:
             return {kind: places_of(kind) for kind in self.nodes}
         found = {}
@@ -82,7 +82,7 @@ class Ladders:
         return self.fitting([Rung(form, placement)])
 
     def aligned(self, span: int) -> list[Rung]:
-        """Each slot in `span` domains, for the kinds on which it needs just so many."""
+        """Return rungs with each slot in `span` domains, for kinds where no fewer would do."""
         if span == 1:
             return self._one_domain()
         found = (
@@ -95,7 +95,7 @@ class Ladders:
         return [*self._in_one_socket(rungs[:2]), *rungs]
 
     def less_local(self) -> list[Rung]:
-        """What is better than `anywhere` when no aligned place is free."""
+        """Return the rungs between the aligned ones and `anywhere`."""
         _, slots, cores, gpus, _ = self.shape
         each, extra = divmod(cores, gpus)
         by_gpu = []
@@ -126,7 +126,7 @@ class Ladders:
             rungs = self.fitting(Rung(form, "aligned") for form in forms)
             return rungs[-1:] if self.cluster.why_no_ladders else rungs
         if self.cluster.layout.outdated or self.cluster.exhaustive:
-            # A domain then serves one slot of a match, so several may have to go in as one.
+            # A domain then serves only one slot of a match, so try joining several into one.
             lane = DOMAIN if self.cluster.layout.outdated else self.lane
             return self.fitting(self._joined(lane, largest_first=False), _MOST_JOINED)
         return self.fitting([Rung(Form.in_lane(self.lane, slots, cores, gpus), "aligned")])
@@ -143,7 +143,7 @@ class Ladders:
         found = splits(places, cores, gpus, span)
         each = Part(cores // gpus, 1)
         if span == sum(bool(place.gpus) for place in places) and each.cores * gpus == cores:
-            # Every domain is in, so each GPU may as well find its own cores.
+            # The slot spans every domain with GPUs, so let each GPU take its own cores.
             return [(each,) * gpus, *(s for s in found if any(c != g * each.cores for c, g in s))]
         return found
 
@@ -161,7 +161,7 @@ class Ladders:
             needs.append(Need(alias, count, (lane,)) if alias else lane)
         form = Form(self.shape.slots, tuple(reversed(needs)))
         if len(needs) > 1 and form.slots > 1 and NODE_WIDE in types and self.lane == LANE:
-            form = form.within(NODE_WIDE)  # Or the first parts of all slots would be picked first.
+            form = form.within(NODE_WIDE)  # This keeps the parts of each slot together.
         return Rung(form, "split" if all(map(all, split)) else "wide")
 
     def _partly_near(self, near: int, placement: str) -> Rung:

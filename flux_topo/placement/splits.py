@@ -57,7 +57,7 @@ def _deal_gpus(gpus: int, room: Sequence[Part]) -> Iterator[tuple[int, ...]]:
 
 
 def _deal_cores(cores: int, gpus: tuple[int, ...], room: Sequence[Part]) -> Iterator[Split]:
-    """Places without GPUs lend what the others have no room for, or do not have free."""
+    """Yield each way to divide `cores`. Places without GPUs supply equal numbers of them."""
     own = [Part(size.cores, count) for size, count in zip(room, gpus) if count]
     lenders = [size.cores for size, count in zip(room, gpus) if not count]
     for each in range(1, min(lenders) + 1) if lenders else [0]:
@@ -68,7 +68,7 @@ def _deal_cores(cores: int, gpus: tuple[int, ...], room: Sequence[Part]) -> Iter
 
 
 def _in_proportion(cores: int, room: list[Part]) -> Iterator[Split]:
-    """Each way to round. A place that is too small for its share is filled, and left out."""
+    """Yield each rounding of cores in proportion to GPUs. A place with too few gives them all."""
     gpus = sum(part.gpus for part in room)
     for i, part in enumerate(room):
         if part.cores * gpus < cores * part.gpus:

@@ -30,17 +30,13 @@ def pictures_of_paths(
             continue
         found, name = read_node_or_resources(path), display_name(path)
         if isinstance(found, ResourceSet):
-            pictures += _of_r(found, name, level if forced else None)
+            check_labels(found, name)
+            for node in filter(None, (kind.node_class for kind in found.kinds)):
+                if forced and node.level != level:
+                    raise InputError(
+                        f"{name}: it was encoded by {node.level}, so it cannot be drawn by {level}"
+                    )
+            pictures += pictures_of_resources(found)
         else:
             records.append((found.hostname or os.path.basename(name).partition(".")[0], found))
     return pictures_of_records(records, level) + pictures
-
-
-def _of_r(resources: ResourceSet, name: str, level: str | None) -> list[Picture]:
-    check_labels(resources, name)
-    for kind in resources.kinds:
-        if (node := kind.node_class) and level not in (None, node.level):
-            raise InputError(
-                f"{name}: it was encoded by {node.level}, so it cannot be drawn by {level}"
-            )
-    return pictures_of_resources(resources)

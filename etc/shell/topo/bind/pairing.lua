@@ -24,19 +24,8 @@ function plan.in_core_order(gpus)
     return sorted
 end
 
-local function cores_by_domain(class, cores)
-    local lists = {}
-    for domain = NOWHERE, #class.domains do
-        lists[domain] = {}
-    end
-    for _, core in ipairs(cores) do
-        table.insert(lists[class.domain_of[core] or NOWHERE], core)
-    end
-    return lists
-end
-
 -- Groups of `size` GPUs, the best first: linked ones, then those of one domain, then the rest.
-function plan.groups(class, gpus, size)
+local function groups_of(class, gpus, size)
     local groups, rest, open = {}, {}, {}
     if class.links and size > 1 then
         groups, gpus = import("bind/linked_gpus")(class, gpus, size)
@@ -68,7 +57,7 @@ end
 -- Each task gets as many GPUs as under Flux's own plugin.
 local function deal_gpus(class, gpus, local_cores, ntasks)
     local tasks, rounds = {}, {}
-    for i, group in ipairs(plan.groups(class, gpus, math.floor(#gpus / ntasks))) do
+    for i, group in ipairs(groups_of(class, gpus, math.floor(#gpus / ntasks))) do
         -- The domains take turns, in case there are more groups than tasks.
         local domain = group[1].domain
         rounds[domain] = (rounds[domain] or 0) + 1
@@ -189,7 +178,13 @@ function plan.deal(class, cores, gpus, ntasks, wanted)
     if ntasks == 1 then
         return {{cores = cores, gpus = gpus}}
     end
-    local local_cores = cores_by_domain(class, cores)
+    local local_cores = {}
+    for domain = NOWHERE, #class.domains do
+        local_cores[domain] = {}
+    end
+    for _, core in ipairs(cores) do
+        table.insert(local_cores[class.domain_of[core] or NOWHERE], core)
+    end
     local divide = #gpus >= ntasks and deal_gpus or share_gpus
     local tasks = divide(class, plan.in_core_order(gpus), local_cores, ntasks)
     count_cores(class, tasks, local_cores, math.min(wanted, math.floor(#cores / ntasks)))
