@@ -20,8 +20,8 @@ _PAIRS = re.compile(rf"{_PAIR}(?:[,\s]+{_PAIR})*")
 
 
 def parse_documents(text: str) -> list[Any]:
-    """The documents in `text`, which may also be ``cpu=2,nvidia.com/gpu=1`` as kubectl takes it."""
-    text = text.replace("\N{NO-BREAK SPACE}", " ")  # From a web page; YAML takes it for a letter.
+    """Return the documents in `text`: YAML, JSON, or kubectl's ``cpu=2,nvidia.com/gpu=1``."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # Web pages indent with it, but YAML cannot.
     if _PAIRS.fullmatch(text.strip()):
         pairs = (pair.split("=") for pair in re.findall(_PAIR, text))
         return [_mapping((key.strip(), value.strip()) for key, value in pairs)]
@@ -42,7 +42,7 @@ def parse_documents(text: str) -> list[Any]:
         raise InputError(
             f"{'truncated' if cut else 'not valid'} YAML or JSON{where}: {error.problem}"
         ) from None
-    except (yaml.YAMLError, ValueError, OverflowError) as error:  # The last two: a bad \U escape.
+    except (yaml.YAMLError, ValueError, OverflowError) as error:  # A bad \U escape raises these.
         raise InputError(f"not valid YAML or JSON: {str(error).splitlines()[0]}") from None
     except RecursionError:
         raise InputError(f"nested more deeply than the limit of {MAX_DEPTH}") from None
@@ -57,7 +57,7 @@ class _Loader(yaml.SafeLoader):
 
 
 class _Expander:
-    """In place of PyYAML's constructor, which lets the last of two equal keys win in silence."""
+    """Turns YAML nodes into values. Unlike PyYAML's constructor, it refuses repeated keys."""
 
     def __init__(self) -> None:
         self._values = 0

@@ -1,4 +1,4 @@
-"""The job that the Flux Operator submits in a MiniCluster."""
+"""Work out the job that the Flux Operator submits in a MiniCluster."""
 
 from __future__ import annotations
 
@@ -29,10 +29,10 @@ def minicluster_request(spec: Section) -> Request:
 
 
 def _submits_a_job(spec: Section) -> bool:
-    """Return False if the operator only starts Flux, and the user's own jobs have all the pods."""
+    """Return False if the operator only starts Flux, and submits no job of its own."""
     containers = spec.each("containers")
     runner = next((c for c in containers if c.flag("runFlux")), containers[0])
     if spec.flag("interactive") or runner.flag("launcher"):
         return False
-    # A manifest that gives tasks and no command is taken for a job whose command is yet to come.
+    # Count a manifest with tasks and no command as a job: the user may add the command later.
     return bool("tasks" in spec or runner.text("command") or runner["commands"].text("script"))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from flux_topo.errors import InputError
-from flux_topo.kubernetes.quantities import count_gpus, counts_gpus, quantity
+from flux_topo.kubernetes.quantities import count, counts_gpus, quantity
 from flux_topo.kubernetes.request import Demand
 from flux_topo.kubernetes.section import Section
 
@@ -33,7 +33,7 @@ def pod_demand(spec: Section) -> Demand:
             f"{spec.path}resources has GPUs, but Kubernetes gives GPUs only to a container; "
             "move them to a container's resources.limits"
         )
-    # The pod's own limit stands in for a request only if no container has one.
+    # Use the pod's CPU limit as its request only if no container asks for CPUs.
     if total.cpus and "cpu" not in spec["resources"]["requests"]:
         whole = replace(whole, cpus=Fraction(0))
     return total | whole
@@ -50,9 +50,9 @@ def resources_demand(resources: Section) -> Demand:
     for name in sorted(filter(counts_gpus, limits.fields.keys() & requests.fields.keys())):
         if limits.number(name) != requests.number(name):
             raise InputError(f"{limits.path}{name} differs from its request; they must be equal")
-    # A limit stands in for a missing request.
-    only = {name: value for name, value in limits.fields.items() if name not in requests.fields}
-    demand = list_demand(requests) + list_demand(replace(limits, fields=only))
+    # Kubernetes uses the limit where a request is missing.
+    rest = {name: value for name, value in limits.fields.items() if name not in requests.fields}
+    demand = list_demand(requests) + list_demand(replace(limits, fields=rest))
     if "claims" in resources:
         return demand.with_notes("devices in resource claims are not counted")
     return demand
@@ -73,7 +73,8 @@ def list_demand(resources: Section) -> Demand:
         elif "/mig-" in name or "px_nps" in name:
             notes.add(f"{name} counts as a GPU; add --topo-gpu=POOL to get that kind of partition")
     cpus = quantity(fields["cpu"], resources.path + "cpu") if "cpu" in fields else Fraction(0)
-    return Demand(cpus, count_gpus(fields, resources.path), frozenset(notes))
+    gpus = sum(count(fields[n], resources.path + n) for n in sorted(fields) if counts_gpus(n))
+    return Demand(cpus, gpus, frozenset(notes))
 
 
 def _lowered(resources: Section) -> Section:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
 from flux_topo.errors import InputError
 from flux_topo.model.idset import MAX_ID
 
-# What follows the domain in the name of a number of devices. Whole names only: gpumem, vgpu-cores
-# and i915_monitoring begin alike and count something else.
+# The resource names that count GPUs, without their domain. Match the whole name, because gpumem,
+# vgpu-cores and i915_monitoring count something else.
 _DEVICES = re.compile(
     r"(gpu|vgpu|vgpu-number|gpu-number|gpu-count|i915|xe"
     r"|mig-([0-9]+c\.)?[0-9]+g\.[0-9]+gb([.+-](me|gfx|me\.all))?"
@@ -50,11 +49,6 @@ def count(value: Any, where: str) -> int:
     if amount.denominator != 1:
         raise InputError(f"{where} is {_quote(value)}; expected a whole number")
     return int(amount)
-
-
-def count_gpus(resources: Mapping[str, Any], where: str = "") -> int:
-    names = sorted(filter(counts_gpus, resources))
-    return sum(count(resources[name], where + name) for name in names)
 
 
 def _quote(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Kubeflow's jobs with replica types: MPIJob, PyTorchJob, TFJob and the like."""
+"""Read Kubeflow's jobs with replica types: MPIJob, PyTorchJob, TFJob and the like."""
 
 from __future__ import annotations
 
@@ -25,10 +25,9 @@ def mpi_requests(spec: Section, api_version: str) -> dict[str, Request]:
     launcher = next((role for role in pods if role.lower() == "launcher"), "")
     launcher_gpus = launcher and pods[launcher].gpus
     notes = []
-    # The Training Operator serves v1. It has no such key, and takes a launcher with GPUs.
-    if not (
-        launcher_gpus if api_version == "kubeflow.org/v1" else spec.flag("runLauncherAsWorker")
-    ):
+    # v1 has no runLauncherAsWorker. There a launcher is also a worker if it has GPUs.
+    is_v1 = api_version == "kubeflow.org/v1"
+    if not (launcher_gpus if is_v1 else spec.flag("runLauncherAsWorker")):
         pods.pop(launcher, None)  # `flux run` does what the launcher does.
         if launcher_gpus:
             notes.append("the launcher's GPUs are left out: runLauncherAsWorker is not set")
@@ -36,9 +35,7 @@ def mpi_requests(spec: Section, api_version: str) -> dict[str, Request]:
     for role, pod in sorted(pods.items()):
         if launcher not in pods and "replicas" not in replicas[role]:
             raise InputError(f"{replicas[role].path}replicas is missing, and its default is 0")
-        count, pod = (
-            replicas[role].number("replicas", int(role == launcher)),
-            pod.with_notes(*notes),
-        )
+        count = replicas[role].number("replicas", int(role == launcher))
+        pod = pod.with_notes(*notes)
         requests[role] = pod.on_nodes(count, count * slots) if slots > 1 else pod.times(count)
     return requests

@@ -17,7 +17,7 @@ class Request:
     gpus_per_task: int = 0
     #: None leaves the number of nodes to the scheduler.
     nodes: int | None = None
-    #: What the options do not carry over.
+    #: What the manifest asks for that the options cannot express.
     notes: frozenset[str] = frozenset()
 
     @property
@@ -49,11 +49,11 @@ class Demand:
         return replace(self, notes=self.notes.union(notes))
 
     def times(self, pods: int) -> Request:
-        """Return a task for each pod, on any nodes."""
+        """Return a request with one task for each pod, on any nodes."""
         return Request(pods, max(1, math.ceil(self.cpus)), self.gpus, notes=self.notes)
 
     def on_nodes(self, nodes: int, tasks: int) -> Request:
-        """Return a pod on each node, divided among the most tasks that any node gets."""
+        """Return a request with one pod on each node, whose tasks divide its CPUs and GPUs."""
         each = max(1, math.ceil(Fraction(tasks, nodes or 1)))
         if self.gpus % each:
             note = f"{tasks} tasks do not divide the pods and their GPUs, so each pod is one task"

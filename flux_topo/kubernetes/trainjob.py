@@ -1,4 +1,4 @@
-"""The pods that Kubeflow Trainer makes of a TrainJob and its runtime."""
+"""Work out the pods that Kubeflow Trainer makes of a TrainJob and its runtime."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ def _tasks_per_node(trainer: Section, policy: Section, pod: Demand) -> int:
 
 
 def _resized_pod(spec: Section, per_node: Section) -> Demand:
-    """Return the demand of a pod whose training container has `per_node` laid over its own."""
+    """Return the demand of a pod whose training container is resized by `per_node`."""
     containers = spec.each("containers")
     node = next((c for c in containers if c.text("name") == _NODE), None)
     if node is None:

@@ -15,7 +15,7 @@ from flux_topo.kubernetes.request import Request
 from flux_topo.kubernetes.section import Section
 from flux_topo.kubernetes.trainjob import RUNTIME_KINDS, trainjob_requests
 
-_STANDARD = ("cpu", "memory", "ephemeral-storage")
+_KNOWN_NAMES = ("cpu", "memory", "ephemeral-storage", "limits", "requests")
 _JOBS = ("Job", "CronJob")
 _REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
 
@@ -85,7 +85,7 @@ def _roles(top: Section, name: str, objects: Sequence[Section]) -> dict[str, Req
 
 
 def _from_template(kind: str, spec: Section) -> Request:
-    """Return a task for each pod that runs at once. A kind reads only its own count."""
+    """Return a task for each pod that runs at once. Jobs have `parallelism`, others `replicas`."""
     pod = pod_demand(spec["template"]["spec"])
     if kind == "DaemonSet":
         return pod.with_notes("a DaemonSet has a pod on every node; this is one of them").times(1)
@@ -101,10 +101,4 @@ def _from_template(kind: str, spec: Section) -> Request:
 
 def _has_resources(top: Section) -> bool:
     names = [name.lower() for name in top.fields]
-    return any(
-        name in (*_STANDARD, "limits", "requests")
-        or "/" in name
-        or "gpu" in name
-        or counts_gpus(name)
-        for name in names
-    )
+    return any(n in _KNOWN_NAMES or "/" in n or "gpu" in n or counts_gpus(n) for n in names)

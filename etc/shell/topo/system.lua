@@ -1,8 +1,8 @@
--- Files, directories and the broker, with what plain Lua lacks taken from Flux's own dependencies.
+-- Read files and directories, and connect to the broker.
 
 local system = {}
 
--- A C module, or nil. The shell works in the job's directory, which require would search first.
+-- Returns a C module, or nil. Unlike require, it does not search the job's working directory.
 function system.native(name)
     local path, cpath = package.path, package.cpath
     package.path, package.cpath = "", (";" .. cpath):gsub(";[^/;][^;]*", "")
@@ -11,7 +11,7 @@ function system.native(name)
     return ok and module or nil
 end
 
--- The text of a file, or nil if it is absent or closed to us. Reads no more than `count` bytes.
+-- Returns the text of a file, or nil if it is absent or closed to us. Reads at most `count` bytes.
 function system.read(path, count)
     local file = io.open(path, "rb")
     if not file then
@@ -25,14 +25,14 @@ function system.read(path, count)
     return text
 end
 
--- The first word of a file; "" if there is none.
+-- Returns the first word of a file; "" if there is none.
 function system.word(path)
     return (system.read(path) or ""):match("%S+") or ""
 end
 
 local dirent, unistd
 
--- The names in a directory, in no order. Empty if it is absent.
+-- Returns the names in a directory, in no order. Empty if it is absent.
 function system.list(path)
     if dirent == nil then
         dirent = system.native("posix.dirent") or false
@@ -57,7 +57,7 @@ function system.list(path)
     return names
 end
 
--- The N of each entry of a directory that is called `prefix`N, ascending.
+-- Returns the N of each entry of a directory that is called `prefix`N, ascending.
 function system.numbered(path, prefix)
     local numbers = {}
     for _, name in ipairs(system.list(path)) do
@@ -83,7 +83,7 @@ function system.can_open(path)
     return opened ~= nil, not opened and errno == ENOENT
 end
 
--- Why this process cannot use a device node, or nil.
+-- Returns why this process cannot use a device node, or nil.
 function system.obstacle(root, node)
     local open, missing = system.can_open(root .. node)
     return not open and node .. (missing and " is missing" or " cannot be opened") or nil
@@ -91,7 +91,7 @@ end
 
 local broker
 
--- A connection of our own, since the shell does not lend Lua its handle. Nil if there is none.
+-- Returns a new connection, or nil. The shell does not share its own with Lua.
 function system.broker()
     if broker == nil then
         local flux = system.native("flux")

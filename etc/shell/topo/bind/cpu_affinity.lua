@@ -1,23 +1,20 @@
--- Flux's own cpu-affinity option, through which tasks are bound to cores: Lua cannot do it.
+-- Read and set Flux's cpu-affinity option, which binds the tasks to the cores that we choose.
 
 local import = ...
 
 local affinity = {}
-local unsimulated
+local real_option
 
--- The option's mode ("" if the user named none), and the flags before it.
+-- Returns the option's mode ("" if the user named none), and the flags before it.
 function affinity.mode()
-    local option = unsimulated or shell.options["cpu-affinity"]
+    local option = real_option or shell.options["cpu-affinity"]
     local mode, flags = type(option) == "string" and option or "", ""
     while true do
-        local flag, rest = mode:match("^(verbose),?(.*)")
-        if not flag then
-            flag, rest = mode:match("^(dry%-run),?(.*)")
-        end
+        local flag = mode:match("^verbose") or mode:match("^dry%-run")
         if not flag then
             return mode, flags
         end
-        mode, flags = rest, flags .. flag .. ","
+        mode, flags = mode:match("^,?(.*)", #flag + 1), flags .. flag .. ","
     end
 end
 
@@ -26,7 +23,7 @@ function affinity.set(mode)
 end
 
 function affinity.is_dry_run()
-    return unsimulated or select(2, affinity.mode()):find("dry")
+    return real_option or select(2, affinity.mode()):find("dry")
 end
 
 -- Binds this process, which is about to become a task, where Flux's option cannot.
@@ -34,16 +31,16 @@ function affinity.rebind(cpus)
     os.execute("taskset -pc " .. cpus .. " $PPID >/dev/null")
 end
 
--- The sandbox's host lacks the captured node's CPUs. Flux's dry run reports a binding instead.
+-- Makes Flux report a binding and not apply it, because a sandbox's host lacks the node's CPUs.
 function affinity.simulate()
     local mode, flags = affinity.mode()
-    unsimulated = flags .. mode
-    local is_asked = mode ~= "off" and unsimulated ~= ""
+    real_option = flags .. mode
+    local is_asked = mode ~= "off" and real_option ~= ""
     shell.options["cpu-affinity"] = is_asked and "dry-run," .. mode or "off"
 end
 
--- Flux caches a shell's tasks and resources when they are first read, for its own plugins too. So
--- they must not be read before shell.init if a taskmap or an uneven -N and -n may yet change them.
+-- Returns whether this shell's tasks and resources may be read before shell.init. A taskmap or an uneven
+-- -N and -n changes them later, and Flux caches what is first read, for its own plugins too.
 function affinity.layout_is_final()
     local info, taskmap = import("job/shell").info(), shell.options.taskmap
     local top = info.jobspec.resources[1]
@@ -52,7 +49,7 @@ function affinity.layout_is_final()
     return info.size == 1 or not may_be_trimmed and (not taskmap or taskmap.scheme == "block")
 end
 
--- The cores of each task under "per-task", as hwloc_distrib deals equal cores.
+-- Returns the cores of each task under "per-task", as hwloc_distrib deals equal cores.
 function affinity.per_task(cores, ntasks)
     local tasks = {}
     for i, core in ipairs(cores) do

@@ -1,4 +1,4 @@
--- The variables that show a process certain GPUs, and no others, under every runtime.
+-- Build the masks: the variables that limit a process to certain GPUs.
 
 local import = ...
 local FLUX_MASK = import("bind/environment").FLUX_MASK
@@ -15,7 +15,7 @@ local function values_of(units_by_vendor)
     return values, warning
 end
 
--- The names of every vendor's masks.
+-- Returns the names of every vendor's masks.
 function masks.names()
     local names = {}
     for _, vendor in pairs(import("vendors")) do
@@ -26,8 +26,8 @@ function masks.names()
     return names
 end
 
--- `found` has every unit of the node, and `gpus` those of the class to show. One that the node
--- lacks is left out, so that nothing takes its place. Returns the values, and a warning or nil.
+-- Returns the masks that show `gpus`, and a warning or nil. `found` has every unit of the node.
+-- A GPU that the node lacks is left out, so that no other takes its place.
 function masks.of(found, gpus)
     local chosen, by_name = {}, {}
     for _, unit in ipairs(found) do
@@ -35,7 +35,7 @@ function masks.of(found, gpus)
     end
     for _, gpu in ipairs(gpus) do
         local unit = by_name[gpu.name]
-        by_name[gpu.name] = nil -- Two shares of one GPU: a runtime stops at a repeated entry.
+        by_name[gpu.name] = nil -- List a shared GPU once: a runtime stops at a repeated entry.
         if unit and unit.mask then
             table.insert(chosen[unit.vendor], unit)
         end
@@ -43,8 +43,8 @@ function masks.of(found, gpus)
     return values_of(chosen)
 end
 
--- For a job without GPUs: the names of the masks to remove, and the values to set. Most jobs are
--- such, so this reads neither the whole label nor, unless it must, the list of vendors.
+-- Returns the masks to remove and the values to set for a job without GPUs. Such jobs are common, so
+-- this does not parse the label, and lists the vendors only if the job has inherited a mask.
 function masks.none(label)
     local chosen = {}
     for name in label:gmatch("~(%w+)%-[^~;/]*~[sk]*[;/]") do -- A pool's first word is its vendor.

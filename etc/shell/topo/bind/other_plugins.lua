@@ -1,5 +1,5 @@
--- With gpu-affinity=off the masks are the user's, unless a plugin such as mpibind writes them.
--- That one picks GPUs by the job's cores, whatever was granted.
+-- Check the masks that another plugin sets under gpu-affinity=off. mpibind picks GPUs by the job's
+-- cores, and so may pick one that the job was not granted.
 
 local import = ...
 local environment, MASKS = import("bind/environment"), import("bind/masks").names()
@@ -8,7 +8,7 @@ local function is_named(unit, entry)
     return entry == tostring(unit.mask) or tonumber(entry) == (unit.index or false) or entry == unit.uuid
 end
 
--- The units that the current task's masks name, in their order there.
+-- Returns the units that the current task's masks name, in their order there.
 local function named_units(found)
     local named = {}
     for _, known in pairs(import("vendors")) do
@@ -23,7 +23,7 @@ local function named_units(found)
 end
 
 -- If the other plugin has set only the first of a vendor's several masks, make the rest agree.
-local function complete(found, changed)
+local function complete_masks(found, changed)
     local named = named_units(found)
     local own = named[1] and import("vendors/" .. named[1].vendor).masks or {}
     if own[2] and #changed == 1 and changed[1] == own[1] then
@@ -36,7 +36,7 @@ local function is_mpibind_active()
     return maps:find("/mpibind[^/\n]*%.so") and not tostring(shell.options.mpibind):find("off")
 end
 
--- Makes the check to run as each task is set up. That takes the masks of the job's grant.
+-- Returns a function to call for each task, with the masks of the job's grant.
 return function(job, view, found)
     local mpibind, granted, told = is_mpibind_active(), {}, false
     for _, gpu in ipairs(view.gpus) do
@@ -63,7 +63,7 @@ return function(job, view, found)
                         "with mpibind, ask for whole nodes or add -o mpibind=off")
                 end
             end
-            complete(found, changed)
+            complete_masks(found, changed)
         end
     end
 end

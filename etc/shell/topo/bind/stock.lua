@@ -5,8 +5,8 @@ local environment = import("bind/environment")
 
 local stock = {}
 
--- A job that was submitted from within a job has that one's variables. Beside a mask that Flux or
--- the user sets, they would lead to another GPU, or to none.
+-- Removes our variables from a job that inherited them from another job. Beside a mask that Flux or
+-- the user sets, they would select the wrong GPU, or none.
 function stock.forget_inherited()
     if not shell.getenv(environment.GRANT) then
         return
@@ -30,7 +30,7 @@ function stock.forget_inherited()
     shell.unsetenv(environment.GRANT)
 end
 
--- For a job that cannot be checked.
+-- Marks a job as unchecked, and leaves its masks to Flux.
 function stock.leave_to_flux(job, reason)
     job.verdict, job.problem = "unchecked", reason
     stock.forget_inherited()

@@ -59,7 +59,7 @@ function binding.bind(job, view, found)
     if mode ~= "off" then
         environment.apply(shell, mask_names, granted)
     end
-    shell.setenv(environment.GRANT, import("job/grant").grant(view))
+    shell.setenv(environment.GRANT, import("job/grant").encode(view))
 
     local has_defaults = settings.choice("openmp") or settings.choice("nic")
     local tasks, warning = tasks_of(job, view, mode, has_defaults or settings.choice("threads-per-core") > 0)

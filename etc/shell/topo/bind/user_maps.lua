@@ -1,11 +1,11 @@
--- The user's own `map:` for cpu-affinity or gpu-affinity.
+-- Read the user's own `map:` for cpu-affinity or gpu-affinity.
 
 local import = ...
 local idset, label = import("idset"), import("job/label")
 
 local maps = {}
 
--- Commas, if there are any, part 32-bit words, and a word of zeros may be left empty.
+-- Returns the ids in a hex mask. Any commas separate 32-bit words, and a word of zeros may be empty.
 local function bits(mask)
     local digits = (mask .. ","):gsub("([^,]*),", function(word)
         local hex = word:gsub("^0x", "")
@@ -32,7 +32,7 @@ local function list(text)
     return ids
 end
 
--- The ids of each task under "map:A;B;...", which Flux repeats as needed. Nil if it is no such map.
+-- Returns each task's ids under "map:A;B;...", which Flux repeats as needed. Nil for a bad map.
 function maps.parse(mode, ntasks)
     local sets = {}
     for text in (mode:match("^map:(.*)") or ""):gmatch("[^;]+") do
@@ -73,7 +73,7 @@ function maps.cores(mode, ntasks, class)
     return sets, allowed
 end
 
--- A GPU map is in ids of R, and is obeyed even where it leaves the grant.
+-- Gives each task the GPUs of a map, which has ids of R. As in Flux, they may be outside the grant.
 function maps.give_gpus(mode, tasks, view)
     local sets, outside = maps.parse(mode, #tasks), nil
     if not sets then

@@ -1,30 +1,29 @@
--- Decide whether a job may start on this node. What only a troubled job needs is in warnings.lua.
+-- Decide whether a job may start on this node. warnings.lua loads only if there is a problem.
 
 local import = ...
 
--- The node's units.
+-- Sets the job's verdict, and returns the node's units: its GPUs and their partitions.
 local function verify(job, view)
     local compare = import("check/compare")
     local found, doubt = import("check/devices").read(job.root, compare.parts(view.class.gpus))
     local mismatches = found and compare.mismatches(view.class, found, view.gpu_ids) or {}
-    local is_sound = found and not (mismatches[1] or view.unknown_ids[1])
-    doubt = not found and doubt -- Of the doubts about single GPUs, only the job's own count.
+    local passes = found and not (mismatches[1] or view.unknown_ids[1])
+    doubt = not found and doubt -- A doubt about another job's GPU does not matter.
     for _, gpu in ipairs(view.gpus) do
         local unit = found and found[gpu.place] or {}
         doubt = doubt or unit.doubt
-        is_sound = is_sound and not (unit.closed or doubt)
+        passes = passes and not (unit.closed or doubt)
     end
-    if not job.gpus[1] then
-        job.verdict = "no-gpu"
-    elseif is_sound then
+    if job.gpus[1] and passes then
         job.verdict = "pass"
-    else
+    elseif job.gpus[1] then
         import("check/warnings").judge(view, found, mismatches, doubt)
     end
     return found or import("check/warnings").assumed_units(view.class)
 end
 
 return function(job)
+    job.verdict = not job.gpus[1] and "no-gpu" or nil
     if shell.getenv(import("bind/environment").GRANT) then
         import("bind/stock").forget_inherited()
     end
@@ -39,13 +38,12 @@ return function(job)
     job.addresses = binding.addresses(view.gpus)
     if job.gpus[1] or tostring(shell.options["gpu-affinity"]):find("^map:") then
         found = verify(job, view)
-    else
-        job.verdict = "no-gpu"
     end
-    -- A child that has its parent's label has opted in to shares for its jobs, and has no lanes.
+    -- Skip these in a child instance with its parent's label: it has no lanes, and its own job has
+    -- already accepted any shares.
     if not view.inherited then
         for _, gpu in ipairs(view.gpus) do
-            -- Whoever holds every share has the GPU alone.
+            -- A job that holds every share of a GPU shares it with no other job.
             if gpu.shared and #view.gpu_ids[gpu] < #gpu.ids and not import("job/request").share then
                 import("check/warnings").refuse_share(view, gpu)
                 break

@@ -3,7 +3,8 @@
 local import = ...
 local idset, request = import("idset"), import("job/request")
 
--- Domains that are equally near to all of their GPUs count as one place: the first of them.
+-- Returns the place of each domain. Domains that are equally near to all of their GPUs are one place,
+-- which has the number of the first of them.
 local function places_of(class)
     local reach_of, place = {}, {}
     for _, gpu in ipairs(class.gpus) do
@@ -36,8 +37,8 @@ local function count(counts, key)
     counts[key or 0] = (counts[key or 0] or 0) + 1
 end
 
--- What is wrong with a node's `cores` and GPU `ids`, or nil.
-local function fault_of(class, cores, ids)
+-- Returns why a node's `cores` and GPU `ids` are not aligned, or nil if they are.
+local function misalignment(class, cores, ids)
     local place, size, room, held, gpus = places_of(class), {}, {}, {}, {}
     for _, domain in pairs(class.domain_of) do
         count(size, place[domain])
@@ -69,7 +70,7 @@ local function fault_of(class, cores, ids)
     end
 end
 
--- One line will do for the whole job.
+-- Returns whether a node of lower rank prints the warning, which the job needs only once.
 local function is_told_by_earlier_node(job)
     local execution = import("job/shell").info().R.execution
     for name, ranks in pairs(execution.properties) do
@@ -80,7 +81,7 @@ local function is_told_by_earlier_node(job)
                 is_earlier = is_earlier or rank < job.rank and idset.has(ranks, rank)
             end
             local cores, gpus = entry.children.core or "", entry.children.gpu or ""
-            if is_earlier and fault_of(class, idset.parse(cores), idset.parse(gpus)) then
+            if is_earlier and misalignment(class, idset.parse(cores), idset.parse(gpus)) then
                 return true
             end
         end
@@ -88,7 +89,7 @@ local function is_told_by_earlier_node(job)
 end
 
 return function(job, view)
-    local fault = not request.exclusive and fault_of(view.class, view.cores, job.gpus)
+    local fault = not request.exclusive and misalignment(view.class, view.cores, job.gpus)
     if fault and import("settings/values").policy() ~= "none" and not is_told_by_earlier_node(job) then
         import("check/warnings").say(
             ("this job is not aligned: %s; see flux topo why %s"):format(fault, shell.getenv("FLUX_JOB_ID")))

@@ -1,11 +1,11 @@
--- Word each difference between the two views. flux_topo/verify/compare.py words them alike.
+-- Describe how the node's GPUs differ from its label. flux_topo/verify/compare.py has the same messages.
 
 local import = ...
 local idset = import("idset")
 
 local compare = {}
 
--- The number of units at each address.
+-- Returns the number of units at each address.
 function compare.parts(gpus)
     local parts = {}
     for _, gpu in ipairs(gpus) do
@@ -23,7 +23,7 @@ local function is_same_mode(ours, theirs)
     return ours:match("^[^-]*") == theirs or theirs == "partitioned" and ours ~= ""
 end
 
--- The rest of a line that starts "expected IDENTITY".
+-- Returns the rest of a line that starts "expected IDENTITY".
 local function difference(ours, theirs, our_parts, their_parts)
     if not theirs then
         return ", found nothing"
@@ -45,8 +45,8 @@ local function difference(ours, theirs, our_parts, their_parts)
     end
 end
 
--- A list of {text, gpu}. `gpu` is the one of the class that it is about, if any. `ids` has the ids
--- by which to name some of them; the others go by their first id in the label.
+-- Returns a list of {text, gpu}, where `gpu` is the label's GPU if there is one. The text names a GPU
+-- by its id in `ids`, or else by its first id in the label.
 function compare.mismatches(class, found, ids)
     local list, our_parts, their_parts = {}, compare.parts(class.gpus), compare.parts(found)
     -- A GPU's logical id is its place in address order, so compare place by place.

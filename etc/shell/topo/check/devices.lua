@@ -1,5 +1,5 @@
--- The shell's view: the GPUs that the kernel shows now, and what each runtime calls them in this
--- process. flux_topo/verify/devices.py reads the same facts.
+-- Find the GPUs that the kernel shows now, and what each runtime calls them in this process.
+-- flux_topo/verify/devices.py reads the same facts.
 
 local import = ...
 local system, VENDORS = import("system"), import("vendors")
@@ -9,8 +9,8 @@ local find, sub = string.find, string.sub -- Called for each of hundreds of PCI 
 local PCI = "/sys/bus/pci/devices"
 local DISPLAY, ACCELERATOR = 0x03, 0x1200
 
--- Those of the PCI functions `names` that may be GPUs. A server has hundreds, and this one file rules
--- out most: those of other vendors, and a chipset's that map no memory. It has no PCI domain.
+-- Returns those of the PCI functions `names` that may be GPUs. A server has hundreds, and one file in
+-- /proc rules out most: other vendors', and a chipset's that map no memory. It lacks PCI domains.
 local function candidates(root, names)
     local text, at, lines, slots = system.read(root .. "/proc/bus/pci/devices") or "", 0, 0, {}
     while at and at < #text do -- Lines are long, so jump from one to the next.
@@ -33,7 +33,7 @@ local function candidates(root, names)
             list[#list + 1], slots[slot] = names[i], true
         end
     end
-    -- The file counts only while it agrees with the directory.
+    -- Trust the file only if it agrees with sysfs.
     for _, is_listed in pairs(slots) do
         if not is_listed then
             return names
@@ -42,7 +42,7 @@ local function candidates(root, names)
     return lines == #names and list or names
 end
 
--- A NUMA node without CPUs says nothing of a GPU's domain.
+-- Returns whether a NUMA node has CPUs. One without them does not show a GPU's domain.
 local function has_cpus(root, numa, known)
     if known[numa] == nil then
         local cpus = system.read(root .. "/sys/devices/system/node/node" .. numa .. "/cpulist")
@@ -51,10 +51,10 @@ local function has_cpus(root, numa, known)
     return known[numa]
 end
 
--- The rule of docs/discovery.md.
+-- Returns the card at an address if it is a GPU by the rule in docs/discovery.md.
 local function gpu_at(root, pci, numa_known)
     local folder = root .. PCI .. "/" .. pci
-    local facts = system.read(folder .. "/uevent") or "" -- It stands in for four other files.
+    local facts = system.read(folder .. "/uevent") or "" -- One read gives the class, ids and driver.
     local class = math.floor(tonumber(facts:match("PCI_CLASS=(%x%x?%x?%x?%x?%x?)\n") or "0", 16) / 256)
     local product = (facts:match("PCI_ID=(%x+:%x+)") or ""):lower()
     local vendor, driver = VENDORS[product:sub(1, 4)], facts:match("DRIVER=([^\n]*)") or ""
@@ -87,15 +87,15 @@ local function scan(root)
             cards[#cards + 1] = card
         end
     end
-    -- By number: strings compare by the locale.
+    -- Sort by number, because the order of strings depends on the locale.
     table.sort(cards, function(a, b) return a.order < b.order end)
     return names[1] and cards
 end
 
 local devices = {}
 
--- Every unit in the order of their identities, or nil; then what stands in the way of a full
--- check, if anything. `expected` has the number of units that the label gives each address.
+-- Returns every unit in the order of their identities, or nil; and the reason why the check is not
+-- complete, if any. `expected` has the number of units that the label gives each address.
 function devices.read(root, expected)
     local cards = scan(root)
     if not cards then

@@ -7,7 +7,7 @@ local import = ...
 local system = import("system")
 
 -- Every entry is a commit on rank 0. Further nodes of a job record only what went wrong.
-local MAX_QUIET_NODES = 256
+local MAX_RECORDED_NODES = 256
 local KVS_APPEND = 32
 local DIGITS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
@@ -30,7 +30,7 @@ local function base64(text)
     end))
 end
 
--- Not with %f, which writes a comma in some of the locales that the shell may run in.
+-- Avoid %f, which writes a comma in some of the locales that the shell may run in.
 local function timestamp()
     local time = system.native("posix.sys.time")
     local now = time and time.gettimeofday() or {tv_sec = os.time(), tv_usec = 0}
@@ -42,7 +42,7 @@ local awaited
 
 function eventlog.send(job, fault)
     local verdict = job.verdict or "unchecked"
-    local broker = (job.shell_rank < MAX_QUIET_NODES or verdict == "fail" or verdict == "warn")
+    local broker = (job.shell_rank < MAX_RECORDED_NODES or verdict == "fail" or verdict == "warn")
         and system.broker()
     if not broker then
         return
@@ -62,7 +62,7 @@ function eventlog.send(job, fault)
     })
 end
 
--- The entry must be in before the shell exits, when Flux closes the eventlog.
+-- Waits until the entry is written. Flux closes the eventlog when the shell exits.
 function eventlog.wait()
     if awaited then
         local answer = system.broker():recv(awaited)

@@ -15,8 +15,8 @@ local function exists(path)
     return file and file:close()
 end
 
--- The kind and the digits of a built-in card's permanent address, if they sort before `best`.
--- Opening files is the whole cost, so the checks that seldom fail are left to the end.
+-- Returns the kind and the digits of a built-in card's permanent address, if they sort before `best`.
+-- To open fewer files, the checks that seldom fail come last.
 local function address(interface, best)
     local device = interface .. "/device"
     if not exists(device) then
@@ -48,7 +48,7 @@ local function digest(key)
     return ("%06x%06x%04x"):format(a, b, c % 65536)
 end
 
--- 16 hex digits for the node under `root`, or nil if it has no network card or machine id.
+-- Returns 16 hex digits for the node under `root`, or nil if it has no network card or machine id.
 return function(root)
     local key
     -- Plain Lua cannot list /sys/class/net.

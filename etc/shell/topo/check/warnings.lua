@@ -3,14 +3,14 @@
 local import = ...
 local job, settings = import("job/shell").current(), import("settings/file")
 
-local trouble = {}
+local warnings = {}
 
-function trouble.say(text)
+function warnings.say(text)
     shell.log(("topo: %s: %s"):format(job.host, text))
 end
 
--- Ends the job, unless the site or the user has chosen to go on.
-function trouble.refuse(problem, advice)
+-- Ends the job if the verify mode is "fail", and otherwise warns it.
+function warnings.refuse(problem, advice)
     job.problem = problem
     if settings.choice("verify") == "fail" then
         job.verdict = "fail"
@@ -21,25 +21,25 @@ function trouble.refuse(problem, advice)
         shell.die(("topo: %s: %s; %s"):format(job.host, problem, advice))
     end
     job.verdict = "warn"
-    trouble.say(problem .. "; " .. advice)
+    warnings.say(problem .. "; " .. advice)
 end
 
-function trouble.refuse_share(view, gpu)
-    trouble.refuse(
+function warnings.refuse_share(view, gpu)
+    warnings.refuse(
         ("GPU %d is a share of %s, which other jobs may use too"):format(view.gpu_ids[gpu][1], gpu.name),
         "add --topo-share to accept that")
 end
 
--- Passes on a vendor's warning about a task's masks. A broker uses no GPU itself, and a job that
--- has GPUs only because it has the whole node may not want them.
-function trouble.warn_of_masks(warning)
+-- Prints a vendor's warning about a task's masks, unless the job may never use its GPUs: an instance,
+-- or a job that has them only because it has the whole node.
+function warnings.warn_of_masks(warning)
     local request = import("job/request")
     if request.gpus and not request.is_instance then
-        trouble.say(warning .. "; give each task one GPU, with -o gpu-affinity=per-task")
+        warnings.say(warning .. "; give each task one GPU, with -o gpu-affinity=per-task")
     end
 end
 
--- The first problem with one of the job's own GPUs, and the first with any other.
+-- Returns the first problem with one of the job's own GPUs, and the first with any other.
 local function problems(view, found, mismatches)
     local own, other
     if view.unknown_ids[1] then
@@ -67,26 +67,27 @@ local function problems(view, found, mismatches)
     return own, other
 end
 
--- Gives its verdict to a GPU job whose node did not pass.
-function trouble.judge(view, found, mismatches, doubt)
+-- Sets the verdict of a GPU job whose node did not pass, and tells the job.
+function warnings.judge(view, found, mismatches, doubt)
     local own, other = problems(view, found, mismatches)
     local advice = "an admin should run flux-topo verify on " .. job.host
     if settings.choice("verify") == "off" then
         job.verdict = "off"
     elseif own then
-        trouble.refuse(own, advice)
+        warnings.refuse(own, advice)
     elseif other then
         other = doubt and doubt .. "; " .. other or other
         job.verdict, job.problem = "warn", other
-        trouble.say(("%s; the job goes on, and %s"):format(other, advice))
+        warnings.say(("%s; the job goes on, and %s"):format(other, advice))
     else
         job.verdict, job.problem = "unchecked", doubt
-        trouble.say("the GPUs are unchecked: " .. doubt)
+        warnings.say("the GPUs are unchecked: " .. doubt)
     end
 end
 
--- Stands in for the devices of a node that cannot be read: each runtime is taken to count by address.
-function trouble.assumed_units(class)
+-- Returns the units that the label implies, for a node whose devices cannot be read. It assumes that
+-- each runtime counts by address.
+function warnings.assumed_units(class)
     local units, counts = {}, {}
     for i, gpu in ipairs(class.gpus) do
         counts[gpu.vendor] = (counts[gpu.vendor] or 0) + 1
@@ -97,4 +98,4 @@ function trouble.assumed_units(class)
     return units
 end
 
-return trouble
+return warnings

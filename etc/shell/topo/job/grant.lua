@@ -1,4 +1,4 @@
--- The scheduler's view of this shell's grant, in the numbers of the node's label.
+-- Translate this shell's cores and GPUs from the ids of R to those of the node's label.
 
 local import = ...
 local idset, label = import("idset"), import("job/label")
@@ -33,13 +33,13 @@ local function build(job)
     local function translated(id)
         return not inherited and id or inherited.gpus[id]
     end
-    -- The GPU behind an id of this instance's R.
+    -- Returns the GPU that has this id in the instance's R.
     function view.gpu(id)
         return class.gpu_by_id[translated(id)]
     end
     local mode, jobspec = import("settings/file").gpu_affinity(), import("job/shell").info().jobspec
     if job.gpus[1] and mode ~= "off" and not mode:find("^map:") and jobspec.tasks[1].count.total then
-        job.gpus = import("job/unused_slot").gpus_beside_cores(job, view)
+        job.gpus = import("job/unused_slot")(job, view)
     end
     view.label_ids = {}
     for _, id in ipairs(job.gpus) do
@@ -56,23 +56,23 @@ local function build(job)
     return view
 end
 
-local views = {}
+local grant = {}
 local built, reason
 
--- The view, or nil and the reason why there is none. It has:
+-- Returns the view of the grant, or nil and the reason. A view has:
 --   class, and whether it is `inherited` from the parent instance;
 --   cores, and core_ids, which leads from each back to its id in R;
 --   gpus, with a shared one once for each share, and gpu_ids, from each to the job's ids for it;
 --   unknown_ids, the job's GPU ids that the class lacks.
-function views.of(job)
+function grant.of(job)
     if not built and not reason then
         built, reason = build(job)
     end
     return built, reason
 end
 
--- Whether all that the job has here lies in one domain.
-function views.in_one_domain(view)
+-- Returns whether all of the job's cores and GPUs on this node are in one domain.
+function grant.in_one_domain(view)
     local home = view.gpus[1].domain
     for _, gpu in ipairs(view.gpus) do
         home = gpu.domain == home and home
@@ -83,12 +83,12 @@ function views.in_one_domain(view)
     return home
 end
 
--- What the shells of this job will find, should it be an instance.
-function views.grant(view)
+-- Returns the text of FLUX_TOPO_GRANT. If the job is an instance, its own shells read it.
+function grant.encode(view)
     local fields = {
         shell.getenv("FLUX_JOB_ID"), view.checksum, idset.encode(view.cores), idset.encode(view.label_ids),
     }
     return table.concat(fields, "/")
 end
 
-return views
+return grant

@@ -1,10 +1,8 @@
--- With an -n that -N does not divide, a node has a slot more than it has tasks. Flux then keeps the
--- lowest cores and, on their own, the lowest GPUs, which need not lie together.
+-- Choose which GPUs to keep when a node has more slots than tasks, because -N does not divide -n.
+-- Flux keeps the lowest cores and the lowest GPUs, which may be in different domains.
 
 local import = ...
 local idset = import("idset")
-
-local spare = {}
 
 local function granted_gpus(job)
     for _, entry in ipairs(import("job/shell").info().R.execution.R_lite) do
@@ -14,8 +12,8 @@ local function granted_gpus(job)
     end
 end
 
--- As many of the granted GPU ids as Flux kept, dealt to the domains in proportion to the kept cores.
-function spare.gpus_beside_cores(job, view)
+-- Returns as many GPU ids as Flux kept, taken from the domains in proportion to the kept cores.
+return function(job, view)
     local left, cores, taken, kept = granted_gpus(job) or {}, {}, {}, {}
     if #left <= #job.gpus then
         return job.gpus
@@ -28,12 +26,12 @@ function spare.gpus_beside_cores(job, view)
         local best, most
         for j, id in ipairs(left) do
             local gpu = view.gpu(id)
-            if not gpu then -- The check must see what Flux would have given.
+            if not gpu then -- Keep Flux's choice, so that the check reports the unknown id.
                 return job.gpus
             end
-            local claim = (cores[gpu.domain] or 0) / ((taken[gpu.domain] or 0) + 1)
-            if not best or claim > most then
-                best, most = j, claim
+            local cores_per_gpu = (cores[gpu.domain] or 0) / ((taken[gpu.domain] or 0) + 1)
+            if not best or cores_per_gpu > most then
+                best, most = j, cores_per_gpu
             end
         end
         kept[i] = table.remove(left, best)
@@ -43,5 +41,3 @@ function spare.gpus_beside_cores(job, view)
     table.sort(kept)
     return kept
 end
-
-return spare
