@@ -27,6 +27,7 @@ MACHINES = {
 JOBS = {
     "CPU job": (1, 0, {}, 1),
     "GPU job": (1, 1, {}, 5),
+    "Task with 4 GPUs": (1, 4, {}, 5),
     "8 GPU tasks, bound per task": (8, 1, {"gpu-affinity": "per-task"}, 5),
 }
 

@@ -109,9 +109,10 @@ def _visible(task: Mapping[str, str], gpus: list[_Row]) -> list[_Row]:
         if gpus and name.isupper() and now != mask:
             by_entry = dict(zip(mask.split(","), gpus))
             entries = now.replace(",", " ").split()
-            if by_entry.keys() >= set(entries):
+            # A mask lists fewer GPUs than the task has if one is gone or is another vendor's.
+            if len(by_entry) == len(gpus) and by_entry.keys() >= set(entries):
                 return [by_entry[entry] for entry in entries]
-            _warn(f"{name}={now[:60]} is not part of the task's {mask}, so its GPU is not known")
+            _warn(f"{name}={now[:60]} cannot be matched to the task's {mask}, so GPUs are ignored")
             return []
     return gpus
 

@@ -125,7 +125,7 @@ class TestInATask:
     @pytest.mark.parametrize(
         ("change", "words"),
         [
-            ({"CUDA_VISIBLE_DEVICES": "7"}, "CUDA_VISIBLE_DEVICES=7 is not part of the task's 0,1"),
+            ({"CUDA_VISIBLE_DEVICES": "7"}, "CUDA_VISIBLE_DEVICES=7 cannot be matched"),
             ({"FLUX_TOPO_WORKERS": "version=2"}, "FLUX_TOPO_WORKERS cannot be read"),
             ({"FLUX_TOPO_WORKERS": "version=1 cpus=9999"}, "not bound to CPUs 9999"),
         ],
