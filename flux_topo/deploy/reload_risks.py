@@ -12,10 +12,12 @@ from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.flux.jobs import RUN, active_jobs
 from flux_topo.flux.resources import allocated
+from flux_topo.graph.labelling import without_topology
 from flux_topo.graph.lanes import CLUSTER, is_lane
 from flux_topo.graph.writer import stem_and_number
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
+from flux_topo.model.queues import with_inherited_queues
 from flux_topo.model.resources import Host, Kind, ResourceSet
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.planner import plan
@@ -36,13 +38,13 @@ class Risk(NamedTuple):
 
 
 class Risks:
-    """Of going from `old` to `new`. Each job is read once, however often we ask."""
+    """Finds the jobs that a change from `old` to `new` endangers. Each job is read once."""
 
     def __init__(
         self, broker: Broker, old: ResourceSet, new: ResourceSet, settings: Settings
     ) -> None:
         self._broker, self._old, self._new = broker, old, new
-        self._next = Cluster(new, settings, broker.config())
+        self._next = Cluster(new, settings, with_inherited_queues(broker.config()))
         self._reasons: dict[tuple[int, bool], str | None] = {}
         self._stock_orders: dict[int, Ids | None] = {}
         self._silent: dict[int, str] = {}
@@ -94,7 +96,7 @@ class Risks:
     def _to_running(self, document: Mapping[str, Any]) -> Iterator[str]:
         for rank, held in ResourceSet.from_json(document, "the job's R").hosts.items():
             old, new = self._old.kind_of(rank), self._new.kind_of(rank)
-            if held.name != (name := self._new.hosts[rank].name):  # See plugins/host_order.py.
+            if held.name != (name := self._new.hosts[rank].name):  # See plugins/stale_graph.py.
                 yield f"its R has {held.name} for rank {rank}, which is {name}"
             if old != new:
                 for reason in *_core_changes(held, old, new), *self._gpu_changes(rank, held):
@@ -138,7 +140,7 @@ class Risks:
         return self._silent.get(rank, DOWN) != DOWN  # A node that is down runs nothing.
 
     def _devices(self, rank: int, kind: Kind, ids: Ids) -> set[str]:
-        """What `ids` lead to under `kind`."""
+        """Return the devices that `ids` lead to under `kind`."""
         if node := kind.node_class:
             gpus = [node.gpu_by_id[i] for i in ids]
         elif node := self._old.kind_of(rank).node_class or self._new.kind_of(rank).node_class:
@@ -151,7 +153,7 @@ class Risks:
         return {f"{gpu.identity} ({gpu.mode})" if gpu.mode else str(gpu.identity) for gpu in gpus}
 
     def _stock_order(self, rank: int) -> Ids | None:
-        """The stock shell's ids are a runtime's indices, which only the node can tell."""
+        """Ask the node which GPU each id leads to under the stock shell."""
         if rank not in self._stock_orders:
             in_use = allocated(self._broker)
             busy = ResourceSet.from_json(in_use).hosts if in_use else {}
@@ -166,6 +168,9 @@ class Risks:
 
     @cached_property
     def _shrinks(self) -> bool:
+        """Whether a job could have fewer cores, GPUs or nodes to choose from."""
+        if without_topology(self._old).properties != without_topology(self._new).properties:
+            return True
         pairs = ((host, self._new.hosts[rank]) for rank, host in self._old.hosts.items())
         return any(len(b.cores) < len(a.cores) or len(b.gpus) < len(a.gpus) for a, b in pairs)
 

@@ -21,6 +21,7 @@ from flux_topo.flux.broker import run_flux
 from flux_topo.flux.config import topo_config
 from flux_topo.graph.node_stream import roster_of
 from flux_topo.graph.output import write_resources
+from flux_topo.graph.site_graph import SiteGraph
 from flux_topo.model import hostlist
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.resources import ResourceSet
@@ -30,6 +31,7 @@ def run_sandbox(
     resources: ResourceSet,
     command: Sequence[str],
     *,
+    site: SiteGraph | None = None,
     flux_options: Sequence[str] = (),
     machine: tuple[NodeRecord, str] | None = None,
 ) -> int:
@@ -43,7 +45,7 @@ def run_sandbox(
     with tempfile.TemporaryDirectory(prefix="flux-topo-") as scratch:
         folder = Path(scratch)
         resources = _ranked_from_zero(resources)
-        write_resources(roster_of(resources), folder / "R.json")
+        write_resources(roster_of(resources, site), folder / "R.json")
         config: dict[str, Any] = {"resource": {"path": str(folder / "R.json"), "noverify": True}}
         env = {**os.environ, **plugin_environment(os.environ)}
         names = [host.name for host in resources.hosts.values()]
@@ -57,7 +59,7 @@ def run_sandbox(
 
 
 def _ranked_from_zero(resources: ResourceSet) -> ResourceSet:
-    """Flux would close any gaps in R's ranks, and leave them in the graph."""
+    """Close gaps in the ranks. Flux would close them in R, but not in its graph."""
     new = {old: rank for rank, old in enumerate(resources.hosts)}
     properties = {name: tuple(map(new.__getitem__, r)) for name, r in resources.properties.items()}
     return ResourceSet(dict(enumerate(resources.hosts.values())), properties)
@@ -102,7 +104,7 @@ def _real_brokers(
 
 
 def _wait(command: list[str], env: Mapping[str, str]) -> int:
-    """Flux must be gone before its files are, so signals go to it and we wait."""
+    """Run Flux to its end. Signals go to it, so that it exits before its files are removed."""
     with subprocess.Popen(command, env=env) as process:
         handlers = {
             signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),  # The terminal sends it.

@@ -1,23 +1,58 @@
-"""Read jobs and queues, and change a job's jobspec or R."""
+"""Read jobs and queues, and change a job's jobspec, urgency or R."""
 
 from __future__ import annotations
 
-import base64
-import json
 from collections.abc import Mapping
 from typing import Any
 
-from flux_topo.flux.broker import Broker
+from flux_topo.flux import kvs
+from flux_topo.flux.broker import Broker, run_flux
 
 #: Job states (RFC 21). A job holds resources from RUN on.
 DEPEND, PRIORITY, SCHED, RUN, INACTIVE = 2, 4, 8, 16, 64
 CHANGE_POLICY = "topo.policy"
+HOLD = 0
+
+# In the KVS, since a job's urgency outlasts a restart too.
+_HELD_KEY, _HELD_VERSION = "topo.held-jobs", 1
 
 
 def active_jobs(broker: Broker) -> dict[int, int]:
     """Return each job's state, from the job manager: job-list may lag."""
     jobs = broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
     return {job["id"]: job["state"] for job in jobs if job["state"] != INACTIVE}
+
+
+def waiting_jobs(broker: Broker) -> dict[int, int]:
+    """Return each waiting job's urgency, in the order of the queue."""
+    jobs = broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
+    jobs.sort(key=lambda job: (-job["priority"], job["id"]))
+    return {job["id"]: job["urgency"] for job in jobs if job["state"] < RUN}
+
+
+def users_of_jobs(broker: Broker) -> dict[int, int]:
+    """Return the user id of each active job."""
+    jobs = broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
+    return {job["id"]: job["userid"] for job in jobs}
+
+
+def set_urgency(broker: Broker, job: int, urgency: int) -> None:
+    broker.rpc("job-manager.urgency", {"id": job, "urgency": urgency}, rank=0)
+
+
+def held_by_us(broker: Broker) -> dict[int, int]:
+    """Return the jobs that flux-topo has held, in the queue's order, with their old urgencies."""
+    held = kvs.get(broker, _HELD_KEY)
+    return dict(held["jobs"]) if held else {}
+
+
+def set_held_by_us(broker: Broker, urgencies: Mapping[int, int]) -> None:
+    kvs.put(broker, _HELD_KEY, {"version": _HELD_VERSION, "jobs": [*urgencies.items()]})
+
+
+def log(severity: str, text: str) -> None:
+    """Add a line to `flux dmesg`."""
+    run_flux("logger", "--appname=flux-topo", f"--severity={severity}", text)
 
 
 def listing(broker: Broker, job: int) -> Any:
@@ -46,10 +81,8 @@ def update_jobspec(broker: Broker, job: int, changes: Mapping[str, Any]) -> None
 
 
 def replace_r(broker: Broker, job: int, document: Any) -> None:
-    value = base64.b64encode(json.dumps(document).encode()).decode()
     key = ".".join(("job", *(f"{job >> n & 0xFFFF:04x}" for n in (48, 32, 16, 0)), "R"))
-    put = {"key": key, "flags": 0, "dirent": {"ver": 1, "type": "val", "data": value}}
-    broker.rpc("kvs.commit", {"ops": [put], "namespace": "primary", "flags": 0}, rank=0)
+    kvs.put(broker, key, document)
 
 
 def request_policy(broker: Broker, job: int, policy: str) -> None:

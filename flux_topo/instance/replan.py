@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import errno
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from flux_topo.errors import InputError, TopoError
+from flux_topo.errors import InputError, NeverFits, TopoError
 from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker, RpcError
-from flux_topo.flux.jobs import RUN, active_jobs, replace_r, update_jobspec
+from flux_topo.flux.jobs import (
+    HOLD,
+    RUN,
+    active_jobs,
+    held_by_us,
+    listing,
+    replace_r,
+    set_held_by_us,
+    set_urgency,
+    update_jobspec,
+    users_of_jobs,
+    waiting_jobs,
+)
 from flux_topo.graph.lanes import is_lane
+from flux_topo.instance.users import for_user
 from flux_topo.placement.cluster import Cluster
-from flux_topo.placement.forms import LEAVES
 from flux_topo.placement.jobspec import apply_plan, restore_request
 from flux_topo.placement.planner import Plan, plan
-from flux_topo.placement.request import Request
+from flux_topo.placement.request import Request, forms_of, results_of
 
 
 def change_policy(broker: Broker, job: int, policy: str, cluster: Cluster) -> None:
@@ -26,25 +39,65 @@ def change_policy(broker: Broker, job: int, policy: str, cluster: Cluster) -> No
     old = broker.current_jobspec(job)
     new = _as_requested(old)
     new["attributes"]["system"].setdefault("topo", {})["policy"] = policy
-    request = Request.from_jobspec(new)
+    request = for_user(Request.from_jobspec(new), listing(broker, job)["userid"], cluster)
     apply_plan(new, request, plan(request, cluster))
     _update(broker, job, old, new)
 
 
-def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> None:
-    """Give each the forms that it would get if it were submitted now, unless that is refused."""
+class Replanned(NamedTuple):
+    #: Jobs that got other forms, or were released.
+    changed: list[int]
+    #: Jobs that cannot run on this graph, and are held.
+    held: list[int]
+
+
+def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> Replanned:
+    """Give each waiting job the forms that it would get if it were submitted now.
+
+    A job that would now be refused is held where Fluxion would deny its lanes, or could give it
+    a reserved pool. A job that we held earlier is released once it has a plan again.
+    """
+    waiting, held_before = waiting_jobs(broker), held_by_us(broker)
+    users = users_of_jobs(broker)
     plans: dict[Request, Plan] = {}
-    for job in (job for job, state in active_jobs(broker).items() if state < RUN):
-        try:
+    changed, refused = set(), {}
+    for job, urgency in waiting.items():
+        with contextlib.suppress(TopoError):  # It has ended, or we cannot read its request.
             old = broker.current_jobspec(job)
             new = _as_requested(old)
-            request = Request.from_jobspec(new)
-            if request not in plans:
-                plans[request] = plan(request, cluster)
+            request = for_user(Request.from_jobspec(new), users.get(job, -1), cluster)
+            try:
+                plans[request] = plans.get(request) or plan(request, cluster)
+            except NeverFits:
+                if _needs_our_graph(old) or cluster.restricted_pools:
+                    refused[job] = urgency
+                continue
             apply_plan(new, request, plans[request])
-            _update(broker, job, old, new)
-        except TopoError:  # It has ended, or the reload has named it as at risk.
-            continue
+            if _update(broker, job, old, new):
+                changed.add(job)
+    for job, urgency in held_before.items():
+        if job not in refused and waiting.get(job) == HOLD:
+            with contextlib.suppress(RpcError):  # It has been canceled.
+                set_urgency(broker, job, urgency)
+                changed.add(job)
+    if held_before.keys() - refused.keys():
+        set_held_by_us(broker, {job: u for job, u in held_before.items() if job in refused})
+    hold_jobs(broker, refused)
+    return Replanned(sorted(changed), [j for j, u in refused.items() if u or j in held_before])
+
+
+def hold_jobs(broker: Broker, urgencies: Mapping[int, int]) -> None:
+    """Hold jobs until `replan_waiting_jobs` has a plan for them."""
+    if fresh := {job: urgency for job, urgency in urgencies.items() if urgency != HOLD}:
+        set_held_by_us(broker, held_by_us(broker) | fresh)
+    for job in fresh:
+        with contextlib.suppress(RpcError):  # It has been canceled.
+            set_urgency(broker, job, HOLD)
+
+
+def _needs_our_graph(jobspec: Mapping[str, Any]) -> bool:
+    """Return whether stock Fluxion would deny a job for what the rewrite put into it."""
+    return "placement" in results_of(jobspec) and forms_of(jobspec)[1] != jobspec["resources"]
 
 
 def flatten_running_jobs(broker: Broker) -> None:
@@ -67,14 +120,11 @@ def flatten_running_jobs(broker: Broker) -> None:
 
 def _without_lanes(graph: Mapping[str, Any]) -> dict[str, Any]:
     kept = {v["id"]: v for v in graph["nodes"] if not is_lane(v["metadata"]["type"])}
-    leaves = {i for i, vertex in kept.items() if vertex["metadata"]["type"] in LEAVES}
     by_path = {vertex["metadata"]["paths"]["containment"]: i for i, vertex in kept.items()}
-    above = kept.keys() - leaves
-    edges = [edge for edge in graph["edges"] if {edge["source"], edge["target"]} <= above]
-    edges += [
-        {"source": by_path[path.rpartition("/")[0]], "target": i}
+    edges = [
+        {"source": by_path[above], "target": i}
         for path, i in by_path.items()
-        if i in leaves
+        if (above := path.rpartition("/")[0])
     ]
     return {**graph, "nodes": list(kept.values()), "edges": edges}
 
@@ -85,7 +135,7 @@ def _as_requested(jobspec: dict[str, Any]) -> dict[str, Any]:
     return requested
 
 
-def _update(broker: Broker, job: int, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+def _update(broker: Broker, job: int, old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
     changes = {key: new[key] for key in ("resources", "tasks") if new[key] != old[key]}
     before, after = (jobspec["attributes"]["system"] for jobspec in (old, new))
     for key in "topo", "constraints":
@@ -93,3 +143,4 @@ def _update(broker: Broker, job: int, old: Mapping[str, Any], new: Mapping[str, 
             changes[f"attributes.system.{key}"] = after.get(key, {})
     if changes:
         update_jobspec(broker, job, changes)
+    return bool(changes)

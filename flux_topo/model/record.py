@@ -14,12 +14,14 @@ from flux_topo.model.node import (
     Core,
     Gpu,
     GpuIdentity,
+    Link,
     LogicalId,
     Nic,
     NodeRecord,
     NumaNode,
     PciAddress,
 )
+from flux_topo.system.pci import BUS
 from flux_topo.vendors import BY_ID
 
 VERSION = 1
@@ -35,6 +37,7 @@ _TYPE_NAMES = {
 
 
 def record_to_json(record: NodeRecord) -> dict[str, Any]:
+    links = [{"from": str(a), "to": str(b), "strength": n} for a, b, n in record.links]
     return {
         "kind": KIND,
         "version": VERSION,
@@ -67,6 +70,7 @@ def record_to_json(record: NodeRecord) -> dict[str, Any]:
                 "uuid": gpu.uuid,
                 "cores": idset.encode(gpu.cores),
                 "numa": list(gpu.numa),
+                **_if_known(buses=list(gpu.buses)),
             }
             for gpu in record.gpus
         ],
@@ -77,10 +81,17 @@ def record_to_json(record: NodeRecord) -> dict[str, Any]:
                 "fast": nic.fast,
                 "cores": idset.encode(nic.cores),
                 "numa": list(nic.numa),
+                **_if_known(fabric=nic.fabric, down=nic.down, buses=list(nic.buses)),
             }
             for nic in record.nics
         ],
+        **_if_known(links=links),
     }
+
+
+def _if_known(**values: object) -> dict[str, object]:
+    """Return the `values` that are not empty, so that an older record is written as it was read."""
+    return {key: value for key, value in values.items() if value}
 
 
 def record_from_json(document: Any, name: str) -> NodeRecord:
@@ -136,8 +147,15 @@ def parse_record(document: Any) -> NodeRecord:
                 cores=f.ids("cores"),
                 numa=tuple(sorted(set(f.numbers("numa")))),
                 fast=f.get("fast", bool),
+                fabric=f.optional("fabric", str) or "",
+                down=f.optional("down", bool) or False,
+                buses=f.buses(),
             )
             for f in top.each("nics")
+        ),
+        links=tuple(
+            Link(f.pci("from"), f.pci("to"), f.get("strength", int))
+            for f in (top.each("links") if top.optional("links", list) else ())
         ),
     )
 
@@ -173,6 +191,12 @@ def record_problems(record: NodeRecord) -> Iterator[str]:
         if i and nic.pci <= record.nics[i - 1].pci:
             yield f"nics[{i}].pci: {nic.pci} is repeated or out of order"
         yield from _absent_places(record, nic, f"nics[{i}]")
+    cards = {gpu.identity.pci for gpu in record.gpus}
+    for i, link in enumerate(record.links):
+        if absent := {link.first, link.second} - cards:
+            yield f"links[{i}]: the node has no GPU at {min(absent)}"
+        if link.first == link.second or not link.strength:
+            yield f"links[{i}]: a link joins two cards, with a strength of at least 1"
 
 
 def _precedes(first: GpuIdentity, second: GpuIdentity) -> bool:
@@ -213,6 +237,7 @@ def _gpu(fields: _Fields) -> Gpu:
         memory_bytes=fields.optional("memory_bytes", int),
         mode=fields.matching("mode", modes, "a partition mode"),
         uuid=fields.optional("uuid", str),
+        buses=fields.buses(),
     )
 
 
@@ -250,12 +275,19 @@ class _Fields:
         except InputError as error:
             raise InputError(f"{self._where}{key}: {error}") from None
 
-    def pci(self) -> PciAddress:
-        text = self.get("pci", str)
+    def pci(self, key: str = "pci") -> PciAddress:
+        text = self.get(key, str)
         try:
             return PciAddress.parse(text)
         except InputError as error:
-            raise InputError(f"{self._where}pci: {error}") from None
+            raise InputError(f"{self._where}{key}: {error}") from None
+
+    def buses(self) -> tuple[str, ...]:
+        buses = [self._checked("buses", bus, str) for bus in self.optional("buses", list) or ()]
+        for bus in buses:
+            if not re.fullmatch(BUS, bus):
+                raise InputError(f"{self._where}buses: {bus[:40]!r} is not a bus such as 0000:c0")
+        return tuple(buses)
 
     def _checked(self, key: str, value: Any, kind: type) -> Any:
         if (

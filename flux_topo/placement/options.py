@@ -10,12 +10,23 @@ from typing import Any
 from flux_topo.errors import InputError
 from flux_topo.settings import POLICIES
 
+#: The --topo-* options that take no value.
+FLAGS = "together", "nic", "share", "switch", "linked"
 #: What a user may put under attributes.system.topo.
-_OPTIONS = {"policy": str, "gpu": str, "together": bool, "nic": bool, "share": bool}
+_OPTIONS = {"policy": str, "gpu": str} | dict.fromkeys(FLAGS, bool)
 #: What the rewrite adds there.
 RESULTS = ("placement", "note", "requested")
 #: What the job shell reads under `-o topo`.
-_SHELL_OPTIONS = ("verify", "nic", "report", "masks", "gpu-names", "openmp", "threads-per-core")
+_SHELL_OPTIONS = (
+    "verify",
+    "nic",
+    "fabric",
+    "report",
+    "masks",
+    "gpu-names",
+    "openmp",
+    "threads-per-core",
+)
 
 
 def options_in(system: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,14 +15,16 @@ from flux_topo.errors import TopoError
 from flux_topo.flux.broker import Broker
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.record import record_to_json
+from flux_topo.settings import load_settings
 from flux_topo.survey import visible_gpus
 from flux_topo.survey.ask import MARK, Survey
-from flux_topo.verify import check_node
+from flux_topo.verify import Verdict, check_node
 
-# What these say of the node holds for its broker. `flux exec` gives us the caller's.
+# These must come from the node's broker. `flux exec` passes on the caller's values.
 _OF_THE_NODE = (
     "FLUX_HWLOC_XMLFILE",
     "FLUX_HWLOC_XMLFILE_NOT_THISSYSTEM",
+    "FLUX_TOPO_CONFIG",
     "FLUX_TOPO_SYSROOT",
     "HWLOC_XMLFILE",
     *visible_gpus.MASKS,
@@ -71,7 +73,9 @@ def survey_here(timeout: float) -> Survey:
 
 
 def _answer(question: str, broker: Broker) -> Any:
-    root = default_root(lambda: broker.resources().hosts[_rank(broker)].name)
+    if question == "settings":
+        return load_settings().for_placement
+    root = default_root(lambda: broker.resources().hosts[broker.rank()].name)
     if question == "record":
         return record_to_json(discover_live(root))
     return _verdict(broker, root) if question == "verdict" else _layout(broker, root)
@@ -101,9 +105,12 @@ def cores_in(xml: str, record: NodeRecord) -> list[int]:
 
 
 def _verdict(broker: Broker, root: str) -> Any:
-    kind = broker.resources().kind_of(_rank(broker))
-    return check_node(kind.node_class, root, ids=kind.gpus)
-
-
-def _rank(broker: Broker) -> int:
-    return broker.rank()
+    kind = broker.resources().kind_of(broker.rank())
+    verdict = check_node(kind.node_class, root, ids=kind.gpus)
+    # An allocation's class has only the cores that it was granted.
+    if verdict.status != "fail" and kind.node_class and broker.jobid() is None:
+        found = broker.rpc_text("resource.topo-get").count('<object type="Core"')
+        known = len(kind.node_class.cpus)
+        if found and not max(kind.cores) < found <= known:
+            return Verdict("fail", (f"it has {found} cores, and had {known} at the last reload",))
+    return verdict

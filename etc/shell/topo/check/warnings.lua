@@ -74,6 +74,11 @@ function warnings.judge(view, found, mismatches, doubt)
     if settings.choice("verify") == "off" then
         job.verdict = "off"
     elseif own then
+        -- A system instance checks the node and drains it, before another job gets these GPUs.
+        local broker = mismatches[1] and settings.choice("verify") == "fail" and import("system").broker()
+        if broker then
+            broker:rpc("topo-health.check", {rank = job.rank}, 0)
+        end
         warnings.refuse(own, advice)
     elseif other then
         other = doubt and doubt .. "; " .. other or other
