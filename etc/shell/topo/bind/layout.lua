@@ -31,7 +31,7 @@ local function cores_wanted(view)
     return shell.options["per-resource"] and not request.exclusive and #view.cores or request.cores
 end
 
--- Every task sees all of the GPUs, and its `own` is the one that its local rank picks.
+-- Every task sees all of the GPUs, and runs beside the one that its local rank picks.
 local function by_local_rank(job, view, fixed_cores)
     local visible, picked, list = whole_gpus(view), {}, {}
     for t = 1, job.ntasks do
