@@ -7,16 +7,14 @@ etc/shell/topo/job/shell.lua reads one node's label in one small request.
 
 from __future__ import annotations
 
-import base64
 import contextlib
-import errno
 import json
 import os
 from dataclasses import replace
 from typing import Any
 
 from flux_topo.errors import FluxError, InputError
-from flux_topo.flux import jobid
+from flux_topo.flux import jobid, kvs
 from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.model import class_table, idset
 from flux_topo.model.class_table import Table
@@ -64,12 +62,16 @@ def publish(broker: Broker) -> Table | None:
     if table:
         _set_attributes(broker, table)
     if broker.jobid() is None:  # An allocation is never restarted.
-        older = [old for old in _history(broker) if not table or old["tag"] != table["tag"]]
+        older = [
+            old
+            for old in kvs.get(broker, _HISTORY) or ()
+            if not table or old["tag"] != table["tag"]
+        ]
         for old in older:
             if not _published(broker, old["tag"]):
                 _set_attributes(broker, old)
         if table:
-            _save_history(broker, [*older, table][-_HISTORY_LENGTH:])
+            kvs.put(broker, _HISTORY, [*older, table][-_HISTORY_LENGTH:])
     return table
 
 
@@ -163,20 +165,3 @@ def _set_attributes(broker: Broker, table: Table) -> None:
     values |= {_IN_USE: "1", _TABLE.format(tag=table["tag"]): json.dumps(table)}
     for name, value in values.items():
         broker.rpc("attr.set", {"name": name, "value": value}, rank=0)
-
-
-def _history(broker: Broker) -> Any:
-    request = {"key": _HISTORY, "namespace": "primary", "flags": 0}
-    try:
-        value = broker.rpc("kvs.lookup", request, rank=0)["val"]
-    except RpcError as error:
-        if error.errno == errno.ENOENT:
-            return []
-        raise
-    return json.loads(base64.b64decode(value["data"]))
-
-
-def _save_history(broker: Broker, tables: list[Table]) -> None:
-    data = base64.b64encode(json.dumps(tables).encode()).decode()
-    write = {"key": _HISTORY, "flags": 0, "dirent": {"ver": 1, "type": "val", "data": data}}
-    broker.rpc("kvs.commit", {"namespace": "primary", "flags": 0, "ops": [write]}, rank=0)

@@ -86,7 +86,7 @@ def _layout(broker: Broker, root: str) -> dict[str, Any]:
     record = discover_live(root)
     return {
         "record": record_to_json(record),
-        "cores": cores_in(broker.rpc_text("resource.topo-get"), record),
+        "cores": cores_in(broker.topology_xml(), record),
         "stock-order": [gpu.id for gpu in visible_gpus.stock_order(record, root, os.environ)],
         "reachable": [gpu.id for gpu in visible_gpus.reachable(record, root, os.environ)],
     }
@@ -109,7 +109,7 @@ def _verdict(broker: Broker, root: str) -> Any:
     verdict = check_node(kind.node_class, root, ids=kind.gpus)
     # An allocation's class has only the cores that it was granted.
     if verdict.status != "fail" and kind.node_class and broker.jobid() is None:
-        found = broker.rpc_text("resource.topo-get").count('<object type="Core"')
+        found = broker.topology_xml().count('<object type="Core"')
         known = len(kind.node_class.cpus)
         if found and not max(kind.cores) < found <= known:
             return Verdict("fail", (f"it has {found} cores, and had {known} at the last reload",))
