@@ -19,7 +19,7 @@ from support.oracle import Machine, units
 import flux_topo
 from flux_topo.graph.blueprint import NODE, Vertex
 from flux_topo.graph.checks import find_fault
-from flux_topo.model.resources import Kind
+from flux_topo.model.resources import ResourceSet
 
 CPX = FIXTURES / "amd-cpx.xml"
 
@@ -38,10 +38,10 @@ def domains(r):
     below = defaultdict(set)
     for edge in r["scheduling"]["graph"]["edges"]:
         below[edge["source"]].add(edge["target"])
-    leaves = vertices(r, "core"), vertices(r, "gpu")
+    leaves, numanodes = (vertices(r, "core"), vertices(r, "gpu")), vertices(r, "numanode")
     return [
         tuple(sorted(kind[i]["id"] for i in below[domain] if i in kind) for kind in leaves)
-        for domain, _ in sorted(vertices(r, "numanode").items(), key=lambda item: item[1]["id"])
+        for domain in sorted(numanodes, key=lambda i: numanodes[i]["paths"]["containment"])
     ]
 
 
@@ -295,8 +295,8 @@ def test_the_library(tmp_path):
     ],
 )
 def test_the_graph_check_finds_faults(damage, words):
-    graph, kind = flux_topo.class_graph(flux_topo.discover_node(SAMPLE)), Kind("", (), ())
-    kind = kind._replace(cores=tuple(range(32)), gpus=tuple(range(8)))
+    graph = flux_topo.class_graph(flux_topo.discover_node(SAMPLE))
+    kind = ResourceSet.from_json(json.loads(topo("encode", "--xml", SAMPLE).stdout)).kind_of(0)
     assert find_fault(graph, kind) is None
     damage(graph)
     assert words in find_fault(graph, kind)
