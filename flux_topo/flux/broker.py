@@ -43,9 +43,9 @@ class Broker:
         """The answer to one request. Without a `rank`, the nearest broker that can answers."""
         return self._request(topic, payload, rank, timeout, "json")
 
-    def rpc_text(self, topic: str) -> str:
-        """The answer to a request whose answer is not JSON."""
-        return str(self._request(topic, None, None, TIMEOUT, "text"))
+    def topology_xml(self) -> str:
+        """Return the hwloc topology that this broker has loaded."""
+        return str(self._request("resource.topo-get", None, None, TIMEOUT, "text"))
 
     def send(self, topic: str, payload: Mapping[str, Any]) -> None:
         """Make a request of rank 0 that has no answer."""

@@ -82,7 +82,7 @@ def _layout(broker: Broker, root: str) -> dict[str, Any]:
     record = discover_live(root)
     return {
         "record": record_to_json(record),
-        "cores": cores_in(broker.rpc_text("resource.topo-get"), record),
+        "cores": cores_in(broker.topology_xml(), record),
         "stock-order": [gpu.id for gpu in visible_gpus.stock_order(record, root, os.environ)],
         "reachable": [gpu.id for gpu in visible_gpus.reachable(record, root, os.environ)],
     }
