@@ -40,7 +40,7 @@ class Broker:
         rank: int | None = None,
         timeout: float = TIMEOUT,
     ) -> Any:
-        """The answer to one request. Without a `rank`, the nearest broker that can answers."""
+        """Send a request and return its answer. Without a `rank`, Flux routes it upstream."""
         return self._request(topic, payload, rank, timeout, "json")
 
     def topology_xml(self) -> str:
@@ -48,7 +48,7 @@ class Broker:
         return str(self._request("resource.topo-get", None, None, TIMEOUT, "text"))
 
     def send(self, topic: str, payload: Mapping[str, Any]) -> None:
-        """Make a request of rank 0 that has no answer."""
+        """Send rank 0 a request that has no answer."""
         self._request(topic, payload, 0, TIMEOUT, "none")
 
     def _request(
@@ -73,7 +73,7 @@ class Broker:
             raise RpcError(topic, error.errno or errno.EIO, error.strerror or str(error)) from None
 
     def attribute(self, name: str, rank: int | None = None) -> str | None:
-        """A broker attribute, or None when it is not set."""
+        """Return a broker attribute, or None when it is not set."""
         try:
             return str(self.rpc("attr.get", {"name": name}, rank=rank)["value"])
         except RpcError as error:
@@ -124,7 +124,7 @@ class Broker:
         return ResourceSet.from_json(self.resource_status()["R"], "the instance's R")
 
     def job_value(self, job: int, key: str) -> Any:
-        """A key of the job's, such as "R", as it was first stored."""
+        """Return a key of the job, such as "R", as it was first stored."""
         return json.loads(self.rpc("job-info.lookup", {"id": job, "keys": [key], "flags": 0})[key])
 
     def job_r(self, job: int) -> Any:
@@ -134,7 +134,7 @@ class Broker:
         return with_table(self, self.job_value(job, "R"))
 
     def current_jobspec(self, job: int) -> Any:
-        """With every update since it was submitted, and without its environment."""
+        """Return the jobspec with all updates applied, and without its environment."""
         return self.rpc("job-manager.getattr", {"id": job, "attrs": ["jobspec"]})["jobspec"]
 
     def require_owner(self, action: str) -> None:
@@ -147,7 +147,7 @@ class Broker:
             raise
 
     def parent(self) -> Broker:
-        """The instance that this one is a job of."""
+        """Connect to the instance that this one is a job of."""
         uri = self.parent_uri()
         if uri is None:
             raise FluxError("this instance has no parent")
@@ -242,7 +242,7 @@ class _Bridge:
 
 
 def serve() -> None:
-    """The far end of the bridge: one JSON line out for each that comes in."""
+    """Answer the requests of a `_Bridge`, one JSON line for each."""
     import flux  # noqa: F401  Fail here rather than start another bridge.
 
     try:

@@ -53,7 +53,7 @@ class Hostlist:
         return chain.from_iterable(run.names() for run in self._runs)
 
     def repeated(self) -> str | None:
-        """A name that it has more than once."""
+        """Return a name that is in the list more than once, or None."""
         # Each run is in this order already.
         names = heapq.merge(*(run.names() for run in self._runs), key=lambda n: (len(n), n))
         return next((name for name, same in groupby(names) if len([*same]) > 1), None)
@@ -120,7 +120,7 @@ def _group(prefix: str, runs: list[list[str]]) -> str:
 
 
 def brief(hosts: str, width: int = 48) -> str:
-    """A hostlist, cut short when it is too long to read."""
+    """Cut a hostlist down to about `width` characters, and count the hosts left out."""
     head = hosts[: width - len(" and 999 more")].rpartition(",")[0] or hosts.partition(",")[0]
     if len(hosts) <= width or head == hosts:
         return hosts

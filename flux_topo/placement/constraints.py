@@ -38,7 +38,7 @@ def matching(constraints: Mapping[str, Any], resources: ResourceSet) -> frozense
 
 
 def asked_for(constraints: Mapping[str, Any], *, always: bool = False) -> set[str]:
-    """The properties that `constraints` ask for; with `always`, only those not under an "or"."""
+    """Return the properties that `constraints` ask for. `always` skips those under an "or"."""
     names = {name for name in constraints.get("properties", ()) if name[:1] != "^"}
     for operator in ("and",) if always else ("and", "or"):
         for operand in constraints.get(operator, ()):

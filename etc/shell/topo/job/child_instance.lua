@@ -32,13 +32,13 @@ local function parents_grant(rank)
         env = answer and answer.env or {}
     end
     local id, sum, cores, gpus = (env[environment.GRANT] or ""):match("^(.*)/(%d+)/([%d,-]*)/([%d,-]*)$")
-    -- Another job's grant comes down through an instance that lacks this plugin.
+    -- An instance without this plugin passes on the grant of some other job.
     if id and id == env.FLUX_JOB_ID then
         return {checksum = sum, cores = idset.parse(cores), gpus = idset.parse(gpus)}
     end
 end
 
-local function instances_share(rank)
+local function ids_in_instance(rank)
     local status = ask("resource.status", {}, 0)
     for _, entry in ipairs(status and status.R.execution.R_lite or {}) do
         if idset.has(entry.rank, rank) then
@@ -55,10 +55,10 @@ local function paired(from, to)
     return map
 end
 
-local nested = {}
+local child = {}
 
--- Whether the label can be used, and if it is the parent's, its number for each id of ours.
-function nested.numbering(job, class, sum)
+-- Returns whether the label can be used. For a parent's label, also maps our ids to the label's.
+function child.numbering(job, class, sum)
     local grant = parents_grant(job.rank)
     if grant then
         local from_zero = (grant.gpus[#grant.gpus] or -1) == #grant.gpus - 1
@@ -66,8 +66,8 @@ function nested.numbering(job, class, sum)
             return true
         end
     end
-    -- The one step whose cost grows with the instance. A seeded child with a grant is spared it.
-    local cores, gpus = instances_share(job.rank)
+    -- The one step whose cost grows with the instance. A seeded child with a grant skips it.
+    local cores, gpus = ids_in_instance(job.rank)
     if cores and is_whole_class(class, cores, gpus) then
         return true
     elseif cores and grant and #cores == #grant.cores and #gpus == #grant.gpus then
@@ -76,4 +76,4 @@ function nested.numbering(job, class, sum)
     return false
 end
 
-return nested
+return child
