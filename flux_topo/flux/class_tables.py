@@ -62,20 +62,18 @@ def from_enclosing_instance(tag: str) -> Table | None:
 
 def publish(broker: Broker) -> Table | None:
     """Publish and return the table of the instance's R. Call this before a scheduler reads R."""
-    table = _find(broker, _instance_r(broker))
+    is_kept = broker.jobid() is None  # An allocation is never restarted.
+    history = {old["tag"]: old for old in (_history(broker) if is_kept else ())}
+    own = _instance_r(broker)
+    # An R that went through `flux R` has lost its table, and its hosts may have other ranks now.
+    table = _find(broker, own, history.pop(class_table.tag_in(own), None))
+    for tag, old in history.items():
+        if not _published(broker, tag):
+            _set_attributes(broker, old)
     if table:
         _set_attributes(broker, table)
-    if broker.jobid() is None:  # An allocation is never restarted.
-        older = [
-            old
-            for old in kvs.get(broker, _HISTORY) or ()
-            if not table or old["tag"] != table["tag"]
-        ]
-        for old in older:
-            if not _published(broker, old["tag"]):
-                _set_attributes(broker, old)
-        if table:
-            kvs.put(broker, _HISTORY, [*older, table][-_HISTORY_LENGTH:])
+        if is_kept:
+            _save_history(broker, [*history.values(), table][-_HISTORY_LENGTH:])
     return table
 
 
@@ -127,13 +125,13 @@ def _published(broker: Broker, tag: str) -> Table | None:
     return json.loads(text) if text else None
 
 
-def _find(broker: Broker, own: Any) -> Table | None:
+def _find(broker: Broker, own: Any, kept: Table | None = None) -> Table | None:
     """Return the table of the instance's R, from where R came from, in the instance's ranks."""
     tag = class_table.tag_in(own)
     if tag is None:
         return None
     resources = ResourceSet.from_json(own, "the instance's R", as_stored=True)
-    if table := class_table.table_in(own, tag) or _from_configured_files(broker, tag):
+    if table := class_table.table_in(own, tag) or _from_configured_files(broker, tag) or kept:
         resources = resources.with_table(table)
     elif (job := broker.jobid()) and broker.parent_uri():  # It was not seeded.
         granted = broker.parent().job_r(jobid.decode(job))

@@ -4,8 +4,11 @@ import json
 
 import pytest
 from support import runtimes
+from support.commands import run, topo
 from support.labels import checksum, labels_by_host
 from support.site import NVIDIA, cancel_all, resources, running, site
+
+from flux_topo.deploy.environment import plugin_environment
 
 pytestmark = pytest.mark.flux
 
@@ -123,3 +126,24 @@ def test_an_r_that_flux_s_tools_edited_and_an_admin_loaded_by_hand(top):
         top.flux("module", "load", module)
     assert "/by:socket/" in labels_by_host(resources(top))["n1"]
     assert label_used(top.flux("run", "-g1", "--requires=host:n1", "env")) == label_of(top, "n1")
+
+
+def test_after_a_restart_on_an_r_that_lost_its_table_labels_follow_their_hosts(cluster, tmp_path):
+    (state := tmp_path / "state").mkdir()
+    path = tmp_path / "R"
+    topo("encode", "--inventory", cluster.folder / "nodes", "--lanes=none", "-o", path)
+    labels = labels_by_host(json.loads(path.read_text()))
+
+    def label_of_n1(hosts):
+        start = "flux", "start", "--test-size=2", f"--test-hosts={hosts}", f"-Sstatedir={state}"
+        conf = f"--conf=resource.path={path}", "--conf=resource.noverify=true"
+        nodes = {"FLUX_TOPO_SYSROOT": cluster.folder / "{host}", "FLUX_TOPO_SANDBOX": 1}
+        job = "flux", "run", "-g1", "--requires=host:n1", "-ocpu-affinity=off", "env"
+        return label_used(run(*start, *conf, *job, env=nodes | plugin_environment({})).stdout)
+
+    assert label_of_n1("n0,n1") == checksum(labels["n1"])
+    document = json.loads(path.read_text())
+    del document["topo"]
+    document["execution"]["nodelist"] = ["n1,n0"]
+    path.write_text(json.dumps(document))
+    assert label_of_n1("n1,n0") == checksum(labels["n1"]) != checksum(labels["n0"])

@@ -10,7 +10,7 @@ from support.commands import topo
 from support.instance import sandbox
 from support.jobs import sandbox_jobs
 from support.labels import checksum, labels_by_host
-from support.site import resources
+from support.machines import FIXTURES
 
 from flux_topo.graph.labelling import with_current_labels
 from flux_topo.graph.lanes import layout_of
@@ -71,18 +71,24 @@ def test_the_stored_graph_aligns_jobs(tmp_path):
 
 @pytest.mark.flux
 def test_real_jobs_run_by_labels_that_are_properties_until_a_reload_moves_them(tmp_path):
-    (path := tmp_path / "R").write_text(json.dumps(stored("lean")))
-    on_n1 = "-n1", "-g1", "--requires=host:n1"
-    with sandbox("--exec", "--resources", path, f"--conf=resource.path={path}") as top:
+    label = labels_by_host(stored("lean"))["n1"].replace("/lanes:lean/", "/lanes:none/")
+    execution = {
+        "R_lite": [{"rank": "0", "children": {"core": "0-15", "gpu": "0-1"}}],
+        "nodelist": ["node0"],
+        "properties": {label: "0"},
+    }
+    (path := tmp_path / "R").write_text(json.dumps({"version": 1, "execution": execution}))
+    xml = FIXTURES / "gpuless-domains.xml"  # What n1 was read from.
+    with sandbox("--exec", "--xml", xml, f"--conf=resource.path={path}") as top:
 
-        def reached(*command):
-            env = runtimes.environment(top.flux(*command, "env"))
-            root = top.env["FLUX_TOPO_SYSROOT"].format(host="n1")
+        def label_used(*command):
+            env = runtimes.environment(top.flux(*command, "run", "-g1", "env"))
+            root = top.env["FLUX_TOPO_SYSROOT"].format(host="node0")
             assert runtimes.reached(env, root) == [env["FLUX_TOPO_PCI"]]
             return env["FLUX_TOPO_GRANT"].split("/")[1]
 
-        assert reached("run", *on_n1) == checksum(labels_by_host(stored("lean"))["n1"])
-        assert reached("alloc", *on_n1, "flux", "run", "-g1")
+        assert label_used() == checksum(label)
+        assert label_used("alloc", "-n1", "-g1", "flux") != checksum(label)
         top.flux("topo", "reload", path)
         assert "topo1/" not in top.flux("resource", "list", "-no", "{properties}")
-        assert reached("run", *on_n1) == checksum(labels_by_host(resources(top))["n1"])
+        assert label_used() == checksum(labels_by_host(json.loads(path.read_text()))["n0"])
