@@ -63,7 +63,7 @@ def from_enclosing_instance(tag: str) -> Table | None:
 def publish(broker: Broker) -> Table | None:
     """Publish and return the table of the instance's R. Call this before a scheduler reads R."""
     is_kept = broker.jobid() is None  # An allocation is never restarted.
-    history = {old["tag"]: old for old in (_history(broker) if is_kept else ())}
+    history = {old["tag"]: old for old in (is_kept and kvs.get(broker, _HISTORY)) or ()}
     own = _instance_r(broker)
     # An R that went through `flux R` has lost its table, and its hosts may have other ranks now.
     table = _find(broker, own, history.pop(class_table.tag_in(own), None))
@@ -73,7 +73,7 @@ def publish(broker: Broker) -> Table | None:
     if table:
         _set_attributes(broker, table)
         if is_kept:
-            _save_history(broker, [*history.values(), table][-_HISTORY_LENGTH:])
+            kvs.put(broker, _HISTORY, [*history.values(), table][-_HISTORY_LENGTH:])
     return table
 
 
