@@ -91,8 +91,11 @@ def read_json(path: StrPath) -> Any:
 
 
 @contextlib.contextmanager
-def atomic_output(path: StrPath | None) -> Iterator[IO[str]]:
-    """A stream that replaces `path` only when the block ends well. None or "-" is stdout."""
+def atomic_output(path: StrPath | None, mode: int | None = None) -> Iterator[IO[str]]:
+    """Give a stream that replaces `path` only when the block ends well. None or "-" is stdout.
+
+    A file keeps its owner and mode. A new one gets `mode`, or else what the umask leaves.
+    """
     if path is None or os.fspath(path) == "-":
         yield sys.stdout
         sys.stdout.flush()
@@ -110,6 +113,8 @@ def atomic_output(path: StrPath | None) -> Iterator[IO[str]]:
                 yield stream
         else:
             with _replacement(os.path.realpath(path), old) as stream:
+                if mode and not old:
+                    os.fchmod(stream.fileno(), mode)
                 yield stream
     except BrokenPipeError:
         raise

@@ -62,8 +62,6 @@ def command(
         for word, ranks in ("collected", result.written), ("already there", result.kept):
             if ranks:
                 click.echo(f"{word}: {resources.hostlist(ranks)}")
-        if not result.changed:
-            click.echo("no file was changed")
     for line in grouped(result.failures, resources):
         click.echo(f"flux-topo: missing {line}", err=True)
     ctx.exit(1 if result.failures else 0)

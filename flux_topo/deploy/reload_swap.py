@@ -46,27 +46,28 @@ def only_reload(broker: Broker) -> Iterator[None]:
 
 def swap(
     current: Current, store: Store, config: dict[str, Any], is_safe: Callable[[], bool]
-) -> tuple[Path, Replanned] | None:
+) -> tuple[Path | None, Replanned] | None:
     """Load the new R and `config`. Whatever happens, a scheduler is loaded afterwards.
 
     `is_safe` is asked once no job can start. If it says no, nothing changes, and None is returned.
-    Otherwise the result has the folder with the old files.
+    Otherwise the result has the folder with the old files, unless R stayed as it was.
     """
     broker = current.broker
     modules = scheduler.scheduler_modules(broker, config)
-    with _uninterrupted():
-        kept = store.prepare()
-        journal = Journal(modules, [*store.files.values()], os.fspath(kept))
+    with _uninterrupted(), scheduler.surviving_failures(broker):
+        kept = store.prepare() if store.changes_r() else None
+        journal = Journal(modules, [*store.files.values()] if kept else [], os.fspath(kept or ""))
         set_journal(broker, journal)
         try:
             _stop_scheduler(broker, journal)
             if safe := is_safe():
                 _commit(current, store, config, journal)
-            else:
+            elif kept:
                 shutil.rmtree(kept)
         finally:
             replanned = _start_scheduler(broker, journal)
-        kept_of(current).prune()
+        if kept:
+            kept_of(current).prune()
     return (kept, replanned) if safe else None
 
 
@@ -75,21 +76,20 @@ def finish_killed_reload(broker: Broker) -> bool:
     journal = read_journal(broker)
     if journal is None:
         return False
-    with _uninterrupted():
+    with _uninterrupted(), scheduler.surviving_failures(broker):
         # If the admin has loaded a scheduler since, new jobs run on the R that the instance has.
         # The new file then counts as an edit, which the next reload checks against those jobs.
         unused = not scheduler.is_loaded(broker)
         try:
             _stop_scheduler(broker, journal)
-            if any_moved(journal.files):
+            if moved := any_moved(journal.files):
                 move_staged(journal.files)
-                if unused or "resource" not in scheduler.loaded_modules(broker):
-                    reread_files(broker)
+            if (moved and unused) or "resource" not in scheduler.loaded_modules(broker):
+                reread_files(broker)
             _start_scheduler(broker, journal)
         except FluxError as error:
-            raise FluxError(
-                f"cannot finish the last reload: {error}; the old files are in {journal.kept}"
-            ) from None
+            where = f"; the old files are in {journal.kept}" if journal.kept else ""
+            raise FluxError(f"cannot finish the last reload: {error}{where}") from None
     return True
 
 
@@ -103,13 +103,16 @@ def _commit(current: Current, store: Store, config: dict[str, Any], journal: Jou
     broker = current.broker
     try:
         broker.load_config(config)
+        if not journal.kept:  # A reload that was killed early may have left some.
+            discard_staged(store.files.values())
         store.commit()
         scheduler.load(broker, [m for m in journal.modules if m.name == RESOURCE])
     except (TopoError, OSError) as error:
         scheduler.unload(broker, journal.modules)
-        store.undo(Path(journal.kept))
+        if journal.kept:
+            store.undo(Path(journal.kept))
+            shutil.rmtree(journal.kept)
         broker.load_config(current.config)
-        shutil.rmtree(journal.kept)
         raise FluxError(f"{error}; the instance has its old R again") from None
 
 

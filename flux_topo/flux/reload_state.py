@@ -27,7 +27,7 @@ class Journal(NamedTuple):
     modules: list[Module]
     #: The files that get replaced.
     files: list[str]
-    #: The folder with their old contents.
+    #: The folder with their old contents, or "" if R stays as it is.
     kept: str
 
 

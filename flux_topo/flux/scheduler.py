@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from flux_topo.flux import jobid
@@ -100,6 +101,18 @@ def runs_as_configured(broker: Broker, config: Mapping[str, Any]) -> bool:
     running["match-policy"] = running["policy"]
     table = config.get(RESOURCE, {})
     return all(str(running[key]) == str(table[key]) for key in table.keys() & running.keys())
+
+
+@contextlib.contextmanager
+def surviving_failures(broker: Broker) -> Iterator[None]:
+    """Keep the instance up if a module fails in this block, as Fluxion does on a damaged graph."""
+    name = "broker.module-nopanic"
+    before = broker.attribute(name, rank=0) or "0"
+    broker.rpc("attr.set", {"name": name, "value": "1"}, rank=0)
+    try:
+        yield
+    finally:
+        broker.rpc("attr.set", {"name": name, "value": before}, rank=0)
 
 
 def unload(broker: Broker, modules: list[Module]) -> None:

@@ -184,8 +184,9 @@ def test_without_a_scheduler_doctor_fails_and_reload_loads_one(top):
     for module in "qmanager", "feasibility", "resource":
         top.flux("module", "remove", f"sched-fluxion-{module}")
     assert failed_checks(top).keys() == {"scheduler"}
-    assert reload(top)["changed"]
-    assert "scheduling" in json.loads(top.file.read_text())
+    before = top.file.stat().st_mtime_ns
+    done = reload(top)
+    assert (done["changed"], done["kept"], top.file.stat().st_mtime_ns) == (True, None, before)
     assert (failed_checks(top), exceptions(top, job)) == ({}, [])
 
 
