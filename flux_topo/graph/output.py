@@ -19,5 +19,5 @@ def write_resources(
         from flux_topo.graph.checks import checked_blueprint
 
         checked = {kind: checked_blueprint(kind, roster.layout) for kind in roster.kinds}
-    with atomic_output(path) as stream:
+    with atomic_output(path, 0o644) as stream:  # Root may write it, and Flux's user reads it.
         (write_graph if graph_only else write_r)(roster, stream, lambda kind, _: checked[kind])

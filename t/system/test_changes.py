@@ -91,6 +91,15 @@ def test_an_upgrade_and_a_reload_under_umask_077(site):
     assert failed_checks(site.root) == {}
 
 
+def test_the_instance_owner_can_read_an_r_that_root_encodes(site):
+    path = site.folder / "R.encoded"
+    as_admin(site, "flux", "topo", "encode", "--xml", NVIDIA, "--hosts=n[0-1]", "-o", path)
+    assert (
+        site.owner.flux("R", "decode", "--count=gpu", stdin=site.owner.run("cat", path).stdout)
+        == "16"
+    )
+
+
 def test_a_node_is_added_and_removed_while_jobs_wait(site):
     site.owner.flux("queue", "stop")
     plain, strict = submit(site.alice, "-c2", "-g1"), submit(site.alice, "-c2", "-g1", STRICT)
