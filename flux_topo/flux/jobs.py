@@ -36,8 +36,11 @@ def users_of_jobs(broker: Broker) -> dict[int, int]:
     return {job["id"]: job["userid"] for job in jobs}
 
 
-def set_urgency(broker: Broker, job: int, urgency: int) -> None:
-    broker.rpc("job-manager.urgency", {"id": job, "urgency": urgency}, rank=0)
+def set_urgencies(broker: Broker, urgencies: Mapping[int, int]) -> None:
+    """Set them in this order, and pass over any job that has ended."""
+    for job, urgency in urgencies.items():
+        broker.send("job-manager.urgency", {"id": job, "urgency": urgency})
+    broker.rpc("job-manager.list", {"max_entries": 1}, rank=0)  # It answers in order.
 
 
 def held_by_us(broker: Broker) -> dict[int, int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from flux_topo.flux import jobid
@@ -19,6 +19,9 @@ from flux_topo.model.resources import ResourceSet
 
 #: The scheduler of flux-core, which starts jobs strictly in order.
 SIMPLE = "sched-simple"
+_STREAMING = 2  # FLUX_RPC_STREAMING
+#: Seconds between attempts to reach a matcher that is not loaded.
+_RETRY = 0.1
 _QUEUE_OPTIONS = ("queue-policy", "queue-params", "policy-params")
 
 
@@ -144,6 +147,28 @@ def wait_for_graph(broker: Broker) -> None:
     """Return once Fluxion, if it is loaded, has read R. A large graph takes minutes."""
     if RESOURCE in loaded_modules(broker):
         match_params(broker, R_TIMEOUT)
+
+
+def when_matcher_unloads(handle: Any, callback: Callable[[], None]) -> None:
+    """Have the reactor of a `flux.Flux` handle call `callback` whenever Fluxion drops its graph."""
+
+    def subscribe(*_: object) -> None:
+        retry.stop()
+        handle.rpc(f"{RESOURCE}.notify", flags=_STREAMING).then(hear)
+
+    def hear(future: Any) -> None:
+        try:
+            future.get_str()
+            future.reset()
+        except OSError as error:
+            future.stop()
+            if error.errno == errno.ECANCELED:
+                callback()
+            if error.errno in (errno.ECANCELED, errno.ENOSYS):
+                retry.start()
+
+    retry = handle.timer_watcher_create(_RETRY, subscribe, repeat=_RETRY)
+    subscribe()
 
 
 def graph_resources(broker: Broker) -> ResourceSet:

@@ -19,7 +19,7 @@ from flux_topo.flux.jobs import (
     listing,
     replace_r,
     set_held_by_us,
-    set_urgency,
+    set_urgencies,
     update_jobspec,
     users_of_jobs,
     waiting_jobs,
@@ -75,24 +75,20 @@ def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> Replanned:
             apply_plan(new, request, plans[request])
             if _update(broker, job, old, new):
                 changed.add(job)
-    for job, urgency in held_before.items():
-        if job not in refused and waiting.get(job) == HOLD:
-            with contextlib.suppress(RpcError):  # It has been canceled.
-                set_urgency(broker, job, urgency)
-                changed.add(job)
+    freed = {j: u for j, u in held_before.items() if j not in refused and waiting.get(j) == HOLD}
+    set_urgencies(broker, freed)
     if held_before.keys() - refused.keys():
         set_held_by_us(broker, {job: u for job, u in held_before.items() if job in refused})
     hold_jobs(broker, refused)
-    return Replanned(sorted(changed), [j for j, u in refused.items() if u or j in held_before])
+    held = [job for job, urgency in refused.items() if urgency or job in held_before]
+    return Replanned(sorted(changed | freed.keys()), held)
 
 
 def hold_jobs(broker: Broker, urgencies: Mapping[int, int]) -> None:
     """Hold jobs until `replan_waiting_jobs` has a plan for them."""
     if fresh := {job: urgency for job, urgency in urgencies.items() if urgency != HOLD}:
         set_held_by_us(broker, held_by_us(broker) | fresh)
-    for job in fresh:
-        with contextlib.suppress(RpcError):  # It has been canceled.
-            set_urgency(broker, job, HOLD)
+        set_urgencies(broker, dict.fromkeys(fresh, HOLD))
 
 
 def _needs_our_graph(jobspec: Mapping[str, Any]) -> bool:

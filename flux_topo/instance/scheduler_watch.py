@@ -1,7 +1,7 @@
 """Keep waiting jobs alive while an admin reloads Fluxion by hand.
 
-With stock settings or a flat R, Fluxion denies every job that names a lane. So when the scheduler
-goes away, the waiting jobs are held. When it is back, they are planned for it and released.
+With stock settings or a flat R, Fluxion denies every job that names a lane. So when it drops its
+graph, the waiting jobs are held. When a scheduler is back, they are planned for it and released.
 """
 
 from __future__ import annotations
@@ -23,30 +23,25 @@ from flux_topo.instance.cluster_view import read_cluster, settings_in_force
 from flux_topo.instance.replan import hold_jobs, replan_waiting_jobs
 from flux_topo.text import counted
 
-_POLL = 0.1
+_POLL = 0.02
 
 
 @contextlib.contextmanager
 def watching_scheduler(handle: Any) -> Iterator[None]:
     """Watch from a broker module whose reactor runs in this block, and once more as it unloads."""
     broker = Broker(uri=handle.attr_get("local-uri"))
-    was_loaded = False
 
-    def look(*_: object) -> None:
-        nonlocal was_loaded
+    def hold() -> None:
         with contextlib.suppress(TopoError):
-            loaded = scheduler.is_loaded(broker)
-            gone, was_loaded = was_loaded and not loaded, loaded
-            if gone and _is_by_hand(broker):
+            if _is_by_hand(broker):
                 _hold_until_it_is_back(broker)
 
-    timer = handle.timer_watcher_create(0, look, repeat=_POLL)
-    timer.start()
+    scheduler.when_matcher_unloads(handle, hold)
     yield
-    was_loaded = was_loaded or not jobs.held_by_us(broker)  # It may have come and gone unseen.
-    look()
     with contextlib.suppress(TopoError):
         if _is_by_hand(broker):
+            if not scheduler.is_loaded(broker):  # The matcher may be next.
+                _hold_until_it_is_back(broker)
             lost = "waiting jobs are no longer protected from a reload of Fluxion by hand"
             jobs.log("warning", f"our module was unloaded, so {lost}; run flux topo reload")
 
@@ -70,7 +65,7 @@ def release() -> None:
     """Wait for a scheduler, then release the jobs. It ends with an error if the instance does."""
     broker = Broker()
     while not scheduler.is_loaded(broker):
-        time.sleep(_POLL / 5)
+        time.sleep(_POLL)
     if not read_journal(broker) and (problem := replan_for_scheduler(broker)):
         jobs.log("err", problem)
 

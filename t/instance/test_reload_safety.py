@@ -262,10 +262,12 @@ def test_waiting_jobs_survive_fluxion_loaded_by_hand_with_stock_settings(top):
 def test_waiting_jobs_keep_their_lanes_when_only_two_modules_are_reloaded(top):
     blocker = running(top, "-n16", "-g1")
     job = hold(top, "-c2", "-g1", STRICT)
-    top.flux("module", "remove", "sched-fluxion-qmanager")
-    eventually(lambda: urgency(top, job) == 0)
-    top.flux("module", "reload", "sched-fluxion-resource")
-    top.flux("module", "load", "sched-fluxion-qmanager")
+    for _ in range(2):
+        top.flux("module", "remove", "sched-fluxion-qmanager")
+        top.flux("module", "reload", "sched-fluxion-resource")
+        eventually(lambda: urgency(top, job) == 0)
+        top.flux("module", "load", "sched-fluxion-qmanager")
+        eventually(lambda: urgency(top, job) == 16)
     top.flux("cancel", blocker)
     top.flux("job", "wait-event", "--timeout=60", job, "start")
     assert (bool(lane_of(top, job)), urgency(top, job)) == (True, 16)
