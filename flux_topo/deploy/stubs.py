@@ -27,24 +27,9 @@ except Exception:  # Flux must work without us. flux topo doctor names the cause
 _IDLE_FROBNICATOR = """\
 
     class Frobnicator:
-        def __init__(self, parser):
-            pass
+        __init__ = configure = frob = validate = lambda *args, **keywords: None
 
-        def configure(self, args, config):
-            pass
-
-        def frob(self, jobspec, userid, urgency, flags):
-            pass
-
-    class Validator:
-        def __init__(self, parser):
-            pass
-
-        def configure(self, args):
-            pass
-
-        def validate(self, job):
-            pass
+    Validator = Frobnicator
 """
 
 _LUA = """\

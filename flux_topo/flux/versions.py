@@ -6,39 +6,29 @@ import glob
 import os
 import re
 from functools import cache
-from typing import NamedTuple
 
 from flux_topo.errors import FluxError
 from flux_topo.flux.broker import run_flux
 
 Version = tuple[int, ...]
 
-
-class Feature(NamedTuple):
-    since: Version
-    #: What does not work without it.
-    loss: str
-
-
 GRAPH_IN_CHILD = (0, 51)
 ALTERNATIVES = (0, 53)
-#: From each project's NEWS.md and history.
-FEATURES = {
+#: The first version with each feature, and what an older one lacks. From the projects' NEWS.md.
+FEATURES: dict[str, tuple[tuple[Version, str], ...]] = {
     "flux-core": (
-        Feature((0, 77), "FLUX_CLI_PLUGINPATH and cli/plugins, for the --topo-* options"),
-        Feature((0, 79), "modprobe as rc1, without which flux alloc and batch get no graph"),
-        Feature((0, 82), "config that follows rank 0, so only rank 0 would rewrite jobs"),
-        Feature(
-            (0, 84), "a list in FLUX_CLI_PLUGINPATH, so env and site plugins exclude each other"
-        ),
+        ((0, 77), "FLUX_CLI_PLUGINPATH and cli/plugins, for the --topo-* options"),
+        ((0, 79), "modprobe as rc1, without which flux alloc and batch get no graph"),
+        ((0, 82), "config that follows rank 0, so only rank 0 would rewrite jobs"),
+        ((0, 84), "a list in FLUX_CLI_PLUGINPATH, so env and site plugins exclude each other"),
     ),
     "Fluxion": (
-        Feature((0, 39), "defaults for JGF fields, so it cannot read our graph"),
-        Feature((0, 40), "a node id of -1, for host names that end in no number"),
-        Feature((0, 47), "modprobe support, so it would load before an allocation has its graph"),
-        Feature(GRAPH_IN_CHILD, "a graph of its own in a child, so allocations stay flat"),
-        Feature((0, 53), "reloads that change properties, which kill running jobs under rv1"),
-        Feature(ALTERNATIVES, "alternatives in a jobspec, without which `prefer` aligns nothing"),
+        ((0, 39), "defaults for JGF fields, so it cannot read our graph"),
+        ((0, 40), "a node id of -1, for host names that end in no number"),
+        ((0, 47), "modprobe support, so it would load before an allocation has its graph"),
+        (GRAPH_IN_CHILD, "a graph of its own in a child, so allocations stay flat"),
+        ((0, 53), "reloads that change properties, which kill running jobs under rv1"),
+        (ALTERNATIVES, "alternatives in a jobspec, without which `prefer` aligns nothing"),
     ),
 }
 #: The newest that the tests have run on.
