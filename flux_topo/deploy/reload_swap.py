@@ -54,14 +54,15 @@ def swap(
     """
     broker = current.broker
     modules = scheduler.scheduler_modules(broker, config)
-    with _uninterrupted(), scheduler.surviving_failures(broker):
+    with _uninterrupted():
         kept = store.prepare() if store.changes_r() else None
         journal = Journal(modules, [*store.files.values()] if kept else [], os.fspath(kept or ""))
         set_journal(broker, journal)
         try:
             _stop_scheduler(broker, journal)
             if safe := is_safe():
-                _commit(current, store, config, journal)
+                with scheduler.surviving_failures(broker):
+                    _commit(current, store, config, journal)
             elif kept:
                 shutil.rmtree(kept)
         finally:
