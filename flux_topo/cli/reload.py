@@ -10,6 +10,7 @@ import click
 from flux_topo.cli.diff import change_lines
 from flux_topo.cli.paths import path_argument
 from flux_topo.cli.progress import counter
+from flux_topo.deploy.health_setup import after_reload
 from flux_topo.deploy.reload import Endangered, Outcome, last_kept, reload
 from flux_topo.deploy.reload_current import Current
 from flux_topo.deploy.reload_risks import Risk
@@ -92,8 +93,8 @@ def command(
         current = Current.read(broker)
         kept = None
         if rollback:
-            kept, resources = last_kept(current)
-            target = Target(resources, {})
+            kept, resources, site = last_kept(current)
+            target = Target(resources, {}, site)
         elif off:  # Going back must work even with a broken settings file.
             target = without_graph(current, selection)
         else:
@@ -106,13 +107,23 @@ def command(
         waiter = _Waiter() if wait or off else None
         try:
             outcome = reload(
-                current, target.resources, force=force, wait=waiter, dry_run=dry_run, restores=kept
+                current,
+                target.resources,
+                target.site,
+                force=force,
+                wait=waiter,
+                dry_run=dry_run,
+                restores=kept,
             )
         except Endangered as error:
             report.print_outcome(Outcome(finished, error.risks), refused=True)
             raise
         if kept and not dry_run:
             kept_of(current).mark_restored()
+        if not dry_run:
+            note = "rolled back to " * rollback + _summary(target.resources)
+            changed = outcome.changed or finished
+            after_reload(broker, current.resources, target.resources, note if changed else None)
     report.print_outcome(outcome._replace(changed=outcome.changed or finished))
 
 

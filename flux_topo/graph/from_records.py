@@ -11,6 +11,7 @@ from flux_topo.files import StrPath, display_name
 from flux_topo.graph.labelling import site_class, whole_host, with_classes, without_topology
 from flux_topo.graph.os_cores import without_os_cores
 from flux_topo.graph.site_graph import SiteGraph, read_site_graph
+from flux_topo.model import class_table
 from flux_topo.model.idset import Ids
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import NodeClass
@@ -21,8 +22,8 @@ from flux_topo.settings import Settings
 def new_cluster(records: Mapping[str, NodeRecord], settings: Settings) -> ResourceSet:
     """R for the whole of each host in `records`, ranked in that order."""
     classes = dict(enumerate(_classes(records, settings)))
-    wholes = {id(node): node for node in classes.values()}
-    ids = {key: whole_host("", node)[1:] for key, node in wholes.items()}
+    distinct = {id(node): node for node in classes.values()}  # Hashing a class is slow.
+    ids = {key: whole_host("", node)[1:] for key, node in distinct.items()}
     hosts = {rank: Host(name, *ids[id(classes[rank])]) for rank, name in zip(classes, records)}
     labelled = with_classes(ResourceSet(hosts), classes, settings.graph.lanes)
     return without_os_cores(labelled, settings.graph.os_cores)
@@ -33,7 +34,7 @@ def read_to_amend(path: StrPath) -> tuple[ResourceSet, SiteGraph, dict[str, Any]
     name = display_name(path)
     document, site = read_site_graph(path)
     resources = ResourceSet.from_json(document, name)
-    own = "version", "execution", "scheduling"
+    own = "version", "execution", "scheduling", class_table.KEY
     others = {key: value for key, value in document.items() if key not in own}
     return site.without_withheld_cores(resources), site, others
 

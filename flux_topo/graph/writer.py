@@ -13,6 +13,7 @@ from flux_topo.graph.lanes import CLUSTER, LAYOUT_PROPERTY, Layout
 from flux_topo.graph.merge import merged
 from flux_topo.graph.node_stream import Entry, Roster
 from flux_topo.graph.switches import SwitchGraph, switch_graph
+from flux_topo.model import class_table
 from flux_topo.model.resources import Kind
 
 Draw = Callable[[Kind, Layout], Blueprint]
@@ -36,7 +37,7 @@ def write_graph(roster: Roster, stream: IO[str], draw: Draw = blueprint_of) -> N
 
 
 def stem_and_number(host: str) -> tuple[str, str]:
-    """As Fluxion splits a name without a graph. Under rv1, any other way kills jobs at a reload."""
+    """Split a host name as Fluxion does. Under rv1, any other split kills jobs at a reload."""
     stem = host.rstrip("0123456789")
     digits = host[len(stem) :]
     return stem or host, str(int(digits)) if 0 < len(digits) < 19 else "-1"
@@ -50,7 +51,7 @@ def _whole_graph(roster: Roster, draw: Draw) -> Iterable[str]:
 
 
 def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
-    """Leaves out all that Fluxion's reader defaults, which is a third of the bytes."""
+    """Yield our graph, without the fields that Fluxion defaults: a third of the bytes."""
     templates = {kind: _Template(draw(kind, roster.layout)) for kind in roster.kinds}
     top = SwitchGraph()
     if roster.layout.types and roster.site.switches:
@@ -74,7 +75,8 @@ def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
         yield f'{comma}{{"source":"0","target":"{ids.node}{template.edges(ids)}"}}'
         comma = ","
     yield "".join(f',{{"source":"{source}","target":"{target}"}}' for source, target in top.edges)
-    yield "]}}"
+    table = roster.document.get(class_table.KEY)
+    yield f']}},"{class_table.KEY}":{_dumps(table)}}}' if table else "]}}"
 
 
 class _Ids(NamedTuple):
@@ -88,7 +90,7 @@ class _Ids(NamedTuple):
 def _numbered(
     roster: Roster, templates: Mapping[Kind, _Template], top: SwitchGraph
 ) -> Iterator[tuple[_Template, Entry, _Ids]]:
-    """Nodes get the shortest ids, since half of all edges start at one."""
+    """Yield each node with its ids. Its own is short, since half of all edges start at a node."""
     digits = len(str(8 * max((template.size for template in templates.values()), default=0)))
     tails = [str(number).zfill(digits) for number in range(10**digits)]
     head, used = (len(top.vertices) + roster.size) // len(tails) + 1, 0
@@ -141,7 +143,7 @@ class _Template:
         ) + "".join(self._pieces)
 
     def edges(self, ids: _Ids) -> str:
-        """Closes the edge before its first, and leaves its last open."""
+        """Return the node's edges as text that closes the edge before them and leaves one open."""
         node, head, tails = ids
         pieces: list[str] = []
         for index, slices in self._targets:

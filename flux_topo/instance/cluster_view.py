@@ -122,7 +122,7 @@ class Observer:
         swapping = reload_state.is_swapping(self.broker)
         status = reload_state.resource_status(self.broker)
         if status["R"] != self._status.get("R"):
-            self._resources = ResourceSet.from_json(status["R"], "the instance's R")
+            self._resources = ResourceSet.from_json(status["R"], "the instance's R").for_placement
             self._verdict = None
         if status != self._status:
             down = status["offline"], *status["drain"]

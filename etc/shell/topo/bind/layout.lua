@@ -31,7 +31,7 @@ local function cores_wanted(view)
     return shell.options["per-resource"] and not request.exclusive and #view.cores or request.cores
 end
 
--- Every task sees all of the GPUs, and its `own` is the one that its local rank picks.
+-- Every task sees all of the GPUs, and runs beside the one that its local rank picks.
 local function by_local_rank(job, view, fixed_cores)
     local visible, picked, list = whole_gpus(view), {}, {}
     for t = 1, job.ntasks do
@@ -68,7 +68,8 @@ function layout.choose_cores()
     local limit = settings.choice("threads-per-core")
     local has_threads = limit > 0 or settings.choice("openmp")
     local has_gpus = deals_gpus(mode) and (request.gpus or request.exclusive)
-    if not (has_threads or has_gpus) or not jobs.label() or cpu_mode == "off" or cpu_mode:find("^map:") then
+    if not (has_threads or has_gpus) or not jobs.topology_property()
+        or cpu_mode == "off" or cpu_mode:find("^map:") then
         return
     end
     threads = limit > 0 and limit or nil
