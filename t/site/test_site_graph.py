@@ -4,7 +4,7 @@ import json
 
 import pytest
 from support.commands import refusal, topo
-from support.instance import Instance
+from support.instance import Instance, eventually
 from support.jobs import shares_of
 from support.racks import assert_kept, drawn, in_one_rack, racked
 from support.site import (
@@ -156,6 +156,10 @@ def test_case_28_racks_and_ssds_outlast_reloads_with_their_jobs(tmp_path):
         top.flux("topo", "reload", "--hosts", "n1")
         assert_kept(old, json.loads((tmp_path / "R.site").read_text()))
         assert is_aligned(run_job(top, "-c4", "-g2", "--requires=host:n1"))
+        per_node = in_one_rack(1, ssd=100, **LASTING)  # A slot of a node and its storage.
+        per_node["resources"][0] |= {"type": "slot", "label": "storage"}
+        per_node["resources"][0]["with"][0]["exclusive"] = True
+        assert not exceptions(top, submit(top, per_node, "start"))
         after = submit(top, in_one_rack(2, ssd=100, **LASTING), "start")
         ssds = {path for job in (before, after) for path in granted(top, job) if "ssd" in path}
         assert ssds == {"/hetchy/rack0/ssd0", "/hetchy/rack0/ssd1"}
@@ -188,10 +192,14 @@ def test_case_28_without_ssds_no_reload_kills_a_job_in_a_rack(tmp_path):
 def test_an_allocation_keeps_its_rack_and_ssd_and_aligns_its_jobs(tmp_path):
     with racked_site(tmp_path, racked(flat(3), root="hetchy"), RV1) as top:
         top.flux("topo", "reload")
-        jobspec = json.loads(top.flux("batch", "--dry-run", "-n1", "--wrap", "sleep", "inf"))
+        script = f"#!/bin/sh\ntouch {tmp_path}/up; sleep inf"
+        jobspec = json.loads(
+            top.flux("batch", "--dry-run", "-n1", "--output=/dev/null", stdin=script)
+        )
         jobspec["resources"] = in_one_rack(1, ssd=100, gpus=8)["resources"]
         jobspec["resources"][0]["with"][0]["with"][0]["with"][0]["count"] = 24
-        job = submit(top, jobspec, "memo")
+        job = submit(top, jobspec, "start")
+        eventually((tmp_path / "up").exists, timeout=300)
         inner = Instance(top.env | {"FLUX_URI": top.flux("uri", "--local", job)}, None)
         [ssd] = [path for path in granted(top, job) if "ssd" in path]
         for _ in "seeded", "reloaded":
@@ -227,5 +235,5 @@ def test_reload_takes_switches_and_os_cores_from_the_settings(tmp_path):
         cancel_all(top)
         top.flux("topo", "reload", "--rollback")
         with child(top, "-N2", "--topo-switch") as inner:
-            assert inner.flux("hostlist", "instance") == "n[0,2]"
+            assert top.flux("jobs", "-no", "{nodelist}") == "n[0,2]"
             assert run_job(inner, "-c4", "-g2").verified

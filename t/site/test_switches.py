@@ -4,8 +4,10 @@ import json
 
 import pytest
 from support.commands import refusal, topo
+from support.instance import eventually
 from support.jobs import Refused, sandbox_jobs
 from support.machines import SAMPLE
+from support.site import NVIDIA, site
 
 NODES, SWITCHES = 16, 4
 #: Neighbouring ranks are under different switches, so the order of ranks cannot pass for ours.
@@ -195,3 +197,26 @@ def test_jobs_survive_a_scheduler_reload_and_leave_nothing_behind(jobs):
         jobs.clear()
         leave_free(jobs, 2, 1, 1, 1)
         assert spanned(jobs.start(**whole(2))) == {0}
+
+
+@pytest.mark.flux
+def test_a_release_in_parts_frees_the_switch(tmp_path):
+    """Housekeeping gives rank 0 back first. A switch of two nodes has only two lanes to lose."""
+    (tmp_path / "table").write_text("n[0,2] a\nn1 b\n")
+    (tmp_path / "topo.toml").write_text(f'graph.switches = "{tmp_path}/table"')
+    script = f"[ $(flux getattr rank) = 0 ] || until rm {tmp_path}/go; do sleep 0.1; done"
+    housekeeping = {"command": ["sh", "-c", script], "release-after": "0"}
+    (tmp_path / "conf.json").write_text(json.dumps({"job-manager": {"housekeeping": housekeeping}}))
+    with site(tmp_path, *[NVIDIA] * 3, conf=[tmp_path / "conf.json"]) as top:
+        top.flux("topo", "reload", env={"FLUX_TOPO_CONFIG": tmp_path / "topo.toml"})
+
+        def free():
+            return top.flux("resource", "list", "-s", "free", "-no", "{ranks}")
+
+        for _ in range(3):
+            top.flux("run", "-N2", "true")
+            eventually(lambda: free() == "0-1")
+            (tmp_path / "go").touch()
+            eventually(lambda: free() == "0-2")
+            find = "ion-resource", "find", "--format=jgf", "sched-now=allocated"
+            eventually(lambda: "lane-part" not in top.flux(*find))  # noqa: B023
