@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from flux_topo.deploy.containment import renumbers
 from flux_topo.errors import TopoError
 from flux_topo.flux import jobid
 from flux_topo.flux.broker import Broker, RpcError
@@ -18,7 +20,7 @@ from flux_topo.graph.site_graph import SiteGraph
 from flux_topo.graph.writer import stem_and_number
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
-from flux_topo.model.queues import with_inherited_queues
+from flux_topo.model.queues import with_inherited_queues, with_parents_tables
 from flux_topo.model.resources import Host, Kind, ResourceSet
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.planner import plan
@@ -50,9 +52,9 @@ class Risks:
         site: SiteGraph,
     ) -> None:
         self._broker, self._old, self._new, self._site = broker, old, new, site
-        self._next = Cluster(
-            new, settings, with_inherited_queues(broker.config()), switches=site.switches
-        )
+        config = broker.config()
+        settings = replace(settings, queues=with_parents_tables(settings.queues, config))
+        self._next = Cluster(new, settings, with_inherited_queues(config), switches=site.switches)
         self._reasons: dict[tuple[int, bool], str | None] = {}
         self._stock_orders: dict[int, Ids | None] = {}
         self._silent: dict[int, str] = {}
@@ -138,6 +140,8 @@ class Risks:
         old, new = self._old.kind_of(rank), self._new.kind_of(rank)
         if gone := set(held.gpus) - set(new.gpus):
             yield f"its GPU {idset.encode(gone)} would leave R"
+        elif held.gpus and held.gpus != old.gpus and renumbers(self._next.config, old, new):
+            yield "device containment could open its GPUs for a second job"
         elif held.gpus and self._is_in_doubt(rank, held):
             yield f"the node did not say which GPUs it has: {self._silent[rank]}"
         elif held.gpus:

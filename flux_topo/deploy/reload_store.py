@@ -18,6 +18,7 @@ from flux_topo.errors import TopoError
 from flux_topo.files import StrPath, new_file, read_json
 from flux_topo.flux import scheduler
 from flux_topo.flux.broker import Broker
+from flux_topo.flux.class_tables import publish, with_few_tags
 from flux_topo.flux.resources import load_r, whole_r
 from flux_topo.graph.lanes import layout_of
 from flux_topo.graph.node_stream import roster_of
@@ -43,7 +44,8 @@ class Store:
         restores: Path | None = None,
     ) -> None:
         """Refuses, before anything has changed, an R that could not be replaced."""
-        self._current, self._resources, self._restores = current, resources, restores
+        self._current, self._restores = current, restores
+        self._resources = with_few_tags(current.broker, resources)
         if "config" in current.config.get("resource", {}):
             raise TopoError(
                 "R comes from [[resource.config]], which cannot hold a graph: save it with"
@@ -181,6 +183,7 @@ def reread_files(broker: Broker) -> None:
     module = scheduler.configured_module("resource", broker.config())
     scheduler.unload(broker, [module])
     scheduler.load(broker, [module])
+    publish(broker)
 
 
 def _staged(path: str) -> str:

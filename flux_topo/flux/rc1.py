@@ -54,6 +54,11 @@ def has_jobs(handle: Any) -> bool:
     return bool(_ask(handle, "job-manager.list", {"max_entries": 1})["jobs"])
 
 
+def properties(handle: Any) -> Any:
+    """Return the properties of a configured R."""
+    return _ask(handle, "resource.status")["R"]["execution"].get("properties") or {}
+
+
 def job_r(handle: Any) -> Any:
     """Return the R of the job that this instance is."""
     import flux

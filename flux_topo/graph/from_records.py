@@ -11,6 +11,7 @@ from flux_topo.files import StrPath, display_name
 from flux_topo.graph.labelling import site_class, whole_host, with_classes, without_topology
 from flux_topo.graph.os_cores import without_os_cores
 from flux_topo.graph.site_graph import SiteGraph, read_site_graph
+from flux_topo.model import class_table
 from flux_topo.model.idset import Ids
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import NodeClass
@@ -33,7 +34,7 @@ def read_to_amend(path: StrPath) -> tuple[ResourceSet, SiteGraph, dict[str, Any]
     name = display_name(path)
     document, site = read_site_graph(path)
     resources = ResourceSet.from_json(document, name)
-    own = "version", "execution", "scheduling"
+    own = "version", "execution", "scheduling", class_table.KEY
     others = {key: value for key, value in document.items() if key not in own}
     return site.without_withheld_cores(resources), site, others
 

@@ -13,6 +13,7 @@ from flux_topo.graph.lanes import CLUSTER, LAYOUT_PROPERTY, Layout
 from flux_topo.graph.merge import merged
 from flux_topo.graph.node_stream import Entry, Roster
 from flux_topo.graph.switches import SwitchGraph, switch_graph
+from flux_topo.model import class_table
 from flux_topo.model.resources import Kind
 
 Draw = Callable[[Kind, Layout], Blueprint]
@@ -74,7 +75,8 @@ def _graph(roster: Roster, draw: Draw) -> Iterator[str]:
         yield f'{comma}{{"source":"0","target":"{ids.node}{template.edges(ids)}"}}'
         comma = ","
     yield "".join(f',{{"source":"{source}","target":"{target}"}}' for source, target in top.edges)
-    yield "]}}"
+    table = roster.document.get(class_table.KEY)
+    yield f']}},"{class_table.KEY}":{_dumps(table)}}}' if table else "]}}"
 
 
 class _Ids(NamedTuple):

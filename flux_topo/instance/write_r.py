@@ -35,7 +35,7 @@ def site_graph_in(document: Mapping[str, Any], grant: Grant | None) -> SiteGraph
     site = site_graph_of(document)
     if grant is None or not grant.has_graph:
         return site
-    own = ResourceSet.from_json(document, "the instance's R")
+    own = ResourceSet.from_json(document, "the instance's R", as_stored=True)
     _translate(site.vertices, grant.resources, own)
     return SiteGraph(site.scheduling)
 
