@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import errno
+import json
 from typing import Any
 
 from flux_topo.flux.broker import TIMEOUT, Broker, RpcError
 from flux_topo.graph.labelling import FULL_LANES_UP_TO
 from flux_topo.graph.lanes import CLUSTER, LAYOUT_PROPERTY, Layout, is_lane, layout_of
+from flux_topo.graph.site_graph import SIZES_PROPERTY
 from flux_topo.graph.switches import NOTES_PATH, SWITCHES_PROPERTY
 from flux_topo.model.resources import ResourceSet
 
@@ -75,6 +77,11 @@ def holds_layout(broker: Broker, layout: Layout, timeout: float = TIMEOUT) -> bo
 def held_switches(broker: Broker, timeout: float = TIMEOUT) -> str:
     """Return the switches in Fluxion's graph, as `parse_switches` reads them."""
     return _property(broker, NOTES_PATH, SWITCHES_PROPERTY, timeout) or ""
+
+
+def vertex_sizes(broker: Broker, timeout: float = TIMEOUT) -> Any:
+    """Return the size of the vertices of each pooled type in Fluxion's graph, such as ssd."""
+    return json.loads(_property(broker, NOTES_PATH, SIZES_PROPERTY, timeout) or "{}")
 
 
 def _property(broker: Broker, path: str, name: str, timeout: float) -> str | None:

@@ -5,12 +5,14 @@ R decides which hosts, ranks, cores and GPUs there are. The site's graph says wh
 
 from __future__ import annotations
 
+import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from flux_topo.graph.lanes import LEAVES, NODES
-from flux_topo.graph.site_graph import OWN_PROPERTIES, name_of, path_of
+from flux_topo.graph.site_graph import OWN_PROPERTIES, SIZES_PROPERTY, name_of, path_of
 from flux_topo.graph.switches import NOTES, notes_vertex
 
 _Vertex = dict[str, Any]
@@ -83,7 +85,8 @@ class _Merge:
             self.vertices[at] = {**self.vertices[at], "metadata": marked}
             nodes = (v["metadata"] for v in self._known.values() if v["metadata"]["type"] in NODES)
             own = " ".join(sorted({name for node in nodes for name in node.get("properties", ())}))
-            notes = notes_vertex({**notes, **digest, OWN_PROPERTIES: own})
+            sizes = json.dumps(_common_sizes(self.vertices))
+            notes = notes_vertex({**notes, **digest, OWN_PROPERTIES: own, SIZES_PROPERTY: sizes})
             self.vertices.append({"id": str(first), "metadata": notes})
 
     def edges(self, site: Iterable[Any], ours: Iterable[Any]) -> list[Any]:
@@ -107,6 +110,12 @@ class _Merge:
             elif source and target:
                 kept.append(moved)
         return [*kept, *drawn.values()]
+
+
+def _common_sizes(vertices: list[_Vertex]) -> dict[str, int]:
+    found = sorted({(v["metadata"]["type"], v["metadata"].get("size", 1)) for v in vertices})
+    counts = Counter(kind for kind, _ in found)
+    return {kind: size for kind, size in found if size > 1 and counts[kind] == 1}
 
 
 def _new_ranks(site: list[_Vertex], ours: list[_Vertex]) -> dict[int, int]:

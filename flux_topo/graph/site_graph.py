@@ -21,6 +21,8 @@ from flux_topo.model.resources import ResourceSet
 
 #: In the notes: the node properties that are in the site's graph and not in R, between spaces.
 OWN_PROPERTIES = "site-properties"
+#: In the notes: the size that all vertices of a type have, if it is above 1, as in {"ssd": 793}.
+SIZES_PROPERTY = "sizes"
 
 _OUR_KEYS = "graph", "topo"
 _OUR_PROPERTIES = {"cluster": {LAYOUT_PROPERTY}, "gpu": {"pci", "partition", "share"}}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from flux_topo.errors import InputError
@@ -77,6 +78,9 @@ def apply_plan(jobspec: dict[str, Any], request: Request, plan: Plan) -> None:
     if grouped := _under_switches(jobspec["resources"], plan):
         jobspec["resources"], results["placement"] = grouped, plan.placement
 
+    if plan.vertex_sizes:
+        _round_up(jobspec["resources"], dict(plan.vertex_sizes))
+
     if plan.barred:
         constraints = json.loads(request.constraints)
         results.setdefault("requested", {})["constraints"] = constraints
@@ -85,6 +89,19 @@ def apply_plan(jobspec: dict[str, Any], request: Request, plan: Plan) -> None:
 
     if results:
         system.setdefault("topo", {}).update(results)
+
+
+def _round_up(resources: Any, sizes: Mapping[str, int], in_slot: bool = False) -> None:
+    """Make each slot ask for whole vertices of the types in `sizes`, which it would get anyway.
+
+    Otherwise the flexible traverser counts more slots in a rack than it has, and then takes none.
+    """
+    for entry in resources if isinstance(resources, list) else ():
+        if isinstance(entry, dict):
+            size, count = sizes.get(str(entry.get("type"))), entry.get("count")
+            if in_slot and size and type(count) is int:
+                entry["count"] = -(-count // size) * size
+            _round_up(entry.get("with"), sizes, entry.get("type") == "slot")
 
 
 def _under_switches(resources: list[Any], plan: Plan) -> list[Any] | None:

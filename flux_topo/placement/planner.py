@@ -49,6 +49,8 @@ class Plan(NamedTuple):
     spreads: tuple[Spread, ...] = ()
     #: The fewest cores of those nodes.
     node_cores: int = 0
+    #: For a request without a shape: the pooled types whose counts go up to whole vertices.
+    vertex_sizes: tuple[tuple[str, int], ...] = ()
 
     @property
     def placement(self) -> str:
@@ -351,7 +353,8 @@ def _plan_unknown_form(
     if request.policy in STRICT_POLICIES or set(request.flags) - {"--topo-share"}:
         raise NeverFits("topology options need plain counts of nodes, slots, cores and GPUs")
     barred = with_other_gpus(cluster, access)
-    return Plan(policy, ranks=eligible - barred, barred=tuple(sorted(barred)))
+    chosen = Plan(policy, ranks=eligible - barred, barred=tuple(sorted(barred)))
+    return chosen._replace(vertex_sizes=cluster.vertex_sizes)
 
 
 def by_kind(ranks: Iterable[int], cluster: Cluster) -> Nodes:

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.commands import refusal, topo
 from support.instance import Instance, eventually
-from support.jobs import shares_of
+from support.jobs import sandbox_jobs, shares_of
 from support.racks import assert_kept, drawn, in_one_rack, racked
 from support.site import (
     ADDRESSES,
@@ -237,3 +237,13 @@ def test_reload_takes_switches_and_os_cores_from_the_settings(tmp_path):
         with child(top, "-N2", "--topo-switch") as inner:
             assert top.flux("jobs", "-no", "{nodelist}") == "n[0,2]"
             assert run_job(inner, "-c4", "-g2").verified
+
+
+@pytest.mark.flux
+def test_slots_with_part_of_an_ssd_run_when_racks_have_more_nodes_than_ssds(tmp_path):
+    amend(tmp_path / "R", racked(flat(8), per_rack=4), "--lanes=lean")
+    jobspec = in_one_rack(1, ssd=50, exclusive=True, **LASTING)
+    jobspec["resources"][0] |= {"type": "slot", "count": 4, "label": "storage"}
+    with sandbox_jobs("--resources", tmp_path / "R") as jobs:
+        assert sorted(rank // 4 for rank in jobs.start(jobspec=jobspec)) == [0, 0, 1, 1]
+        jobs.clear()
