@@ -20,6 +20,7 @@ from flux_topo.flux.fluxion import (
     held_switches,
     holds_layout,
     match_params,
+    vertex_sizes,
 )
 from flux_topo.flux.scheduler import loaded_modules
 from flux_topo.graph.lanes import DOMAIN, layout_of
@@ -42,6 +43,7 @@ class _Verdict(NamedTuple):
     traverser: str | None = None
     #: As `parse_switches` reads them.
     switches: str = ""
+    sizes: tuple[tuple[str, int], ...] = ()
 
 
 def read_cluster(broker: Broker, settings: Settings) -> Cluster:
@@ -152,6 +154,7 @@ class Observer:
             nested=self._nested,
             inherited_policy=self.inherited_policy,
             switches=parse_switches(verdict.switches),
+            vertex_sizes=verdict.sizes,
         )
 
     def _why_no_ladders(self, verdict: _Verdict) -> str | None:
@@ -201,7 +204,8 @@ class Observer:
         switches = held_switches(self.broker, timeout) if layout.types else ""
         if switches != (self._verdict.switches if self._verdict else None):
             shared_state.set_switches(self.broker, switches)
-        return _Verdict(reason, params["policy"], params.get("traverser"), switches)
+        sizes = tuple(vertex_sizes(self.broker, timeout).items()) if layout.types else ()
+        return _Verdict(reason, params["policy"], params.get("traverser"), switches, sizes)
 
     def _validator_sees_lanes(self) -> bool:
         """The feasibility check has its own filters, and no way to ask for them."""

@@ -44,6 +44,8 @@ class Cluster:
     inherited_policy: str | None = None
     #: The leaf switches in Fluxion's graph.
     switches: Switches = field(default_factory=dict)
+    #: The size of each vertex of a pooled type in the site's graph, such as ("ssd", 793).
+    vertex_sizes: tuple[tuple[str, int], ...] = ()
 
     @cached_property
     def switch_ranks(self) -> list[frozenset[int]]:
