@@ -85,7 +85,7 @@ def follow_jobs(
     """In the module: pass on each entry of the job manager's journal that has these events.
 
     The active jobs come first, each with its past events. Return the future, which must be kept.
-    The module ends when the job manager does, since a shutdown unloads only modules that Flux knows.
+    The module ends when the job manager does: a shutdown unloads only modules that Flux knows.
     """
 
     def receive(future: Any) -> None:

@@ -29,6 +29,7 @@ def test_the_admin_goes_from_collect_to_an_aligned_verified_job_and_back(tmp_pat
     # Flux's own prefix is not ours to write to.
     scratch = f"--prefix {shlex.quote(str(prefix))}"
     script = re.sub(r"\b(?:un)?install\b", lambda m: f"{m[0]} {scratch}", commands("admin.md"))
+    script = script.replace("runuser -u alice -- ", "")  # This instance has one user.
     script = script.replace("flux topo doctor\n", "flux topo doctor\nflux job last > job\n")
     with site(tmp_path, NVIDIA, NVIDIA, env=installed_environment(prefix)) as top:
         flat = resources(top)["execution"]
