@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,10 +16,11 @@ from flux_topo.flux.jobs import RUN, active_jobs
 from flux_topo.flux.resources import allocated
 from flux_topo.graph.labelling import without_topology
 from flux_topo.graph.lanes import CLUSTER, is_lane
+from flux_topo.graph.site_graph import SiteGraph
 from flux_topo.graph.writer import stem_and_number
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
-from flux_topo.model.queues import with_inherited_queues
+from flux_topo.model.queues import with_inherited_queues, with_parents_tables
 from flux_topo.model.resources import Host, Kind, ResourceSet
 from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.planner import plan
@@ -42,10 +44,17 @@ class Risks:
     """Finds the jobs that a change from `old` to `new` endangers. Each job is read once."""
 
     def __init__(
-        self, broker: Broker, old: ResourceSet, new: ResourceSet, settings: Settings
+        self,
+        broker: Broker,
+        old: ResourceSet,
+        new: ResourceSet,
+        settings: Settings,
+        site: SiteGraph,
     ) -> None:
-        self._broker, self._old, self._new = broker, old, new
-        self._next = Cluster(new, settings, with_inherited_queues(broker.config()))
+        self._broker, self._old, self._new, self._site = broker, old, new, site
+        config = broker.config()
+        settings = replace(settings, queues=with_parents_tables(settings.queues, config))
+        self._next = Cluster(new, settings, with_inherited_queues(config), switches=site.switches)
         self._reasons: dict[tuple[int, bool], str | None] = {}
         self._stock_orders: dict[int, Ids | None] = {}
         self._silent: dict[int, str] = {}
@@ -102,7 +111,9 @@ class Risks:
             if old != new:
                 for reason in *_core_changes(held, old, new), *self._gpu_changes(rank, held):
                     yield f"on {held.name}, {reason}"
-        if self._old == self._new:
+        if "scheduling" not in document and not self._site.has_stock_paths:
+            yield 'Fluxion would not find its nodes in the racks: its match-format was not "rv1"'
+        if self._old == self._new and not self._site.scheduling:
             return
         # Under the rv1 match format Fluxion looks up every vertex of a job, or kills it. The
         # reload takes the lanes out beforehand.
@@ -114,6 +125,8 @@ class Risks:
 
     def _would_have(self, vertex: Mapping[str, Any]) -> bool:
         """Whether a vertex that is no lane would be in the new graph, just as it is."""
+        if self._site.scheduling:
+            return self._site.has_vertex(vertex)
         path = vertex["paths"]["containment"]
         depth = {"cluster": 1, "node": 2, "core": 3, "gpu": 3}.get(vertex["type"])
         if path.count("/") != depth or not f"{path}/".startswith(f"{CLUSTER}/"):

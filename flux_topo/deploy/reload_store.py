@@ -18,9 +18,11 @@ from flux_topo.errors import TopoError
 from flux_topo.files import StrPath, new_file, read_json
 from flux_topo.flux import scheduler
 from flux_topo.flux.broker import Broker
+from flux_topo.flux.class_tables import publish, with_few_tags
 from flux_topo.flux.resources import load_r, whole_r
 from flux_topo.graph.lanes import layout_of
 from flux_topo.graph.node_stream import roster_of
+from flux_topo.graph.site_graph import SiteGraph
 from flux_topo.graph.writer import write_graph
 from flux_topo.instance import write_r
 from flux_topo.model.resources import ResourceSet
@@ -35,16 +37,21 @@ class Store:
     """Replaces R with `resources`, or with the files in the folder that it `restores`."""
 
     def __init__(
-        self, current: Current, resources: ResourceSet, restores: Path | None = None
+        self,
+        current: Current,
+        resources: ResourceSet,
+        site: SiteGraph,
+        restores: Path | None = None,
     ) -> None:
         """Refuses, before anything has changed, an R that could not be replaced."""
-        self._current, self._resources, self._restores = current, resources, restores
+        self._current, self._restores = current, restores
+        self._resources = with_few_tags(current.broker, resources)
         if "config" in current.config.get("resource", {}):
             raise TopoError(
                 "R comes from [[resource.config]], which cannot hold a graph: save it with"
                 " `flux kvs get resource.R`, and name that file in resource.path instead"
             )
-        self.files = current.files
+        self.files, self._site = current.files, site
         # A graph of ours follows from the labels, and may be too large to be worth fetching.
         is_ours = self.files and current.fluxion and layout_of(current.resources).types
         self._old: Mapping[str, Any] = {}
@@ -121,12 +128,14 @@ class Store:
         current, resources = self._current, self._resources
         if key == "scheduling":
             if current.fluxion:
-                return lambda stream: write_graph(roster_of(resources), stream)
+                return lambda stream: write_graph(roster_of(resources, self._site), stream)
             return lambda stream: json.dump(self._old["scheduling"], stream)
         if "scheduling" in self.files:
             return lambda stream: json.dump(resources.to_json(), stream)
         if current.fluxion:
-            return lambda stream: write_r.write_for_fluxion(resources, current.grant, stream)
+            return lambda stream: write_r.write_for_fluxion(
+                resources, current.grant, stream, self._site
+            )
         return lambda stream: write_r.write_for_another(resources, self._old, stream)
 
     def _stage(self, writers: Mapping[str, _Writer]) -> None:
@@ -174,6 +183,7 @@ def reread_files(broker: Broker) -> None:
     module = scheduler.configured_module("resource", broker.config())
     scheduler.unload(broker, [module])
     scheduler.load(broker, [module])
+    publish(broker)
 
 
 def _staged(path: str) -> str:

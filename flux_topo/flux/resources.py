@@ -8,11 +8,13 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from flux_topo.flux.broker import R_TIMEOUT, Broker
+from flux_topo.flux.class_tables import publish, with_table
 
 
 def whole_r(broker: Broker) -> Any:
     """Return R with its graph. Only the instance owner may ask."""
-    return broker.rpc("resource.get", rank=0, timeout=R_TIMEOUT)["R"]
+    document = broker.rpc("resource.get", rank=0, timeout=R_TIMEOUT)["R"]
+    return with_table(broker, document, of_instance=True)
 
 
 def load_r(broker: Broker, write: Callable[[IO[str]], object], *, force: bool = False) -> None:
@@ -26,6 +28,7 @@ def load_r(broker: Broker, write: Callable[[IO[str]], object], *, force: bool = 
         stream.flush()
         request = {"path": stream.name, "xml": False, "force": force}
         broker.rpc("resource.reload", request, rank=0, timeout=R_TIMEOUT)
+    publish(broker)
 
 
 def usage(broker: Broker) -> Any:

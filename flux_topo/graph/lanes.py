@@ -18,9 +18,11 @@ from flux_topo.graph.places import NO_DOMAIN, Place, domains_of, linked_gpus, pl
 from flux_topo.model.idset import Ids
 from flux_topo.model.label import GRAPH_VERSION, LANE_SETS, Label
 from flux_topo.model.nodeclass import ClassGpu, NodeClass
-from flux_topo.model.resources import Kind, ResourceSet
+from flux_topo.model.resources import Kind, ResourceSet, representatives
 
 CLUSTER = "/cluster0"
+#: The types of the vertices that R has too.
+NODES, LEAVES = ("node", "storage_node"), ("core", "gpu")
 #: On the cluster vertex: the digest of the layout, by which the rewrite knows the graph.
 LAYOUT_PROPERTY = "topo-layout"
 
@@ -78,8 +80,10 @@ class Layout:
 
     @cached_property
     def digest(self) -> str:
+        """The same for R and for its `for_placement`."""
+        counted = {*representatives({k for kinds in self.types.values() for k in kinds}).values()}
         content = [
-            (name, [(*kind, *map(tuple, lanes)) for kind, lanes in by_kind.items()])
+            (name, [(*k, *map(tuple, lanes)) for k, lanes in by_kind.items() if k in counted])
             for name, by_kind in self.types.items()
         ]
         return f"{zlib.crc32(repr(content).encode()):08x}"
@@ -147,7 +151,7 @@ def _lanes_of(kind: Kind, *, full: bool) -> dict[str, tuple[Lane, ...]]:
         aliases = tuple(Lane(lanes=(Vertex(LANE, i),)) for i in range(len(lanes[LANE])))
         lanes.update(dict.fromkeys(ALIASES, aliases))
 
-    # A slot that needs more than one place leaves room for fewer of its like than there are places.
+    # Fewer slots than there are places can each span several places.
     copies = min(len(places) - 1, len(kind.gpus))
     lanes[NODE_WIDE] = (Lane(lanes=_around(lanes, places).lanes),) * copies
     packages = sorted({place.package for place in places} - {NO_DOMAIN})
@@ -230,13 +234,12 @@ def _lanes_within(lanes: _Lanes, cores: Iterable[int], gpus: Iterable[int]) -> t
 
 
 def _by_share(kind: Kind, place: Place) -> dict[int, list[int]]:
-    """The GPU ids of `place`, by which of the device's ids in R each is."""
+    """Return the GPU ids of `place`, grouped by share number. An unshared GPU is share 0."""
     node = kind.node_class
     groups: dict[int, list[int]] = {}
     for gpu_id in place.gpus:
-        groups.setdefault(node.gpu_by_id[gpu_id].ids.index(gpu_id) if node else 0, []).append(
-            gpu_id
-        )
+        share = node.gpu_by_id[gpu_id].ids.index(gpu_id) if node else 0
+        groups.setdefault(share, []).append(gpu_id)
     return groups
 
 

@@ -28,7 +28,7 @@ IMPORTING = threading.Lock()
 def setup(context):
     # Modprobe refuses a name that it does not know, and Fluxion may not be installed.
     if context.modprobe.has_task(FLUXION):
-        for early in plant, check_graph, complete_config:
+        for early in plant, publish_classes, check_graph, complete_config:
             early.before.append(FLUXION)
         replan.after.append(FLUXION)
     if context.modprobe.has_task(FEASIBILITY):
@@ -114,9 +114,26 @@ def plant(context):
 
 
 @guarded(
+    "topo-classes",
+    "R's class table is missing or unreadable",
+    after=["resource", "kvs"],
+    needs_config=["resource.path"],
+    **BEFORE_JOBS,
+)
+def publish_classes(context):
+    """Flux keeps only the tag of a configured R's class table. Job shells need the table."""
+    if any(name.startswith("topo2/") for name in requests().properties(context.handle)):
+        from flux_topo.flux.broker import Broker
+        from flux_topo.flux.class_tables import publish
+
+        return None if publish(Broker(context.handle)) else "run flux topo reload"
+    return None
+
+
+@guarded(
     "topo-graph",
     "jobs may not be aligned",
-    after=["resource"],
+    after=["resource", "topo-classes"],
     needs_config=["bootstrap", "resource.path"],
     **BEFORE_JOBS,
 )
@@ -130,7 +147,7 @@ def check_graph(context):
 @guarded(
     "topo-config",
     "this instance may not align jobs",
-    after=["resource", "topo-graph"],
+    after=["resource", "topo-classes", "topo-graph"],
     needs_config=["resource.path", "ingest.frobnicator.plugins"],
     **BEFORE_JOBS,
 )
