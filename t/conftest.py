@@ -21,6 +21,7 @@ os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PAT
 for name in [name for name in os.environ if name.startswith("FLUX_")]:
     del os.environ[name]
 os.environ["FLUX_TOPO_CONFIG"] = os.devnull
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of thousands of commands compiles anew.
 os.environ["FLUX_IPADDR_INTERFACE"] = "lo"
 
 
