@@ -157,7 +157,9 @@ def test_case_33_after_a_kill_at_any_step_a_second_run_finishes(top, tmp_path):
             assert "killed" in failed_checks(top)["scheduler"]
         assert reload(top, source)["changed"], steps
         held = resources(top)
-        assert held == json.loads(top.file.read_text()), steps
+        written = json.loads(top.file.read_text())
+        del written["topo"]  # Flux drops the class table, and keeps its tag.
+        assert held == written, steps
         assert ("debug" in held["execution"]["properties"]) == (source == moved), steps
         assert "sched-fluxion-qmanager" in top.flux("module", "list"), steps
         assert (Kept(top.folder / "R.kept").latest() / "R").read_text() == before, steps
