@@ -58,8 +58,8 @@ def amended(
             classes[rank] = node
     flat = without_topology(resources)
     labelled = with_classes(replace(flat, hosts=hosts), classes, settings.graph.lanes)
-    ranks = {rank for rank, host in hosts.items() if host.name in records}
-    return without_os_cores(labelled, settings.graph.os_cores, ranks)
+    described = {rank for rank, host in hosts.items() if host.name in records}
+    return without_os_cores(labelled, settings.graph.os_cores, described)
 
 
 def _with_shares(ids: Ids, old: NodeClass | None, new: NodeClass) -> Ids:

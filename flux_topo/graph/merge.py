@@ -102,7 +102,7 @@ class _Merge:
                 drawn[source, target] = {"source": source, "target": target}
         kept = []
         for edge in site:
-            source, target = (self._site_ids.get(edge[end]) for end in ("source", "target"))
+            source, target = (self._site_ids.get(edge[end], "") for end in ("source", "target"))
             moved = {**edge, "source": source, "target": target}
             subsystem = edge.get("metadata", {}).get("subsystem", "containment")
             if source and target and (source, target) in drawn and subsystem == "containment":
