@@ -147,7 +147,7 @@ def test_loaded_twice_it_acts_once(flux, tmp_path):
 
 def test_compiled_modules_are_reused_until_their_source_changes(flux, tmp_path):
     shutil.copytree(ETC, tmp_path / "etc")
-    request = "-g1", "--requires=rank:0", f"-oinitrc={tmp_path}/etc/initrc.lua", "-otopo.report"
+    request = "-g1", "--requires=rank:0", f"-oinitrc={tmp_path}/etc/shell/topo.lua", "-otopo.report"
     saved = Path(flux.flux("getattr", "rundir")) / "topo-bind-report"
 
     def heading(*more):
