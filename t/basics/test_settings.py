@@ -19,8 +19,10 @@ def test_the_shipped_file_shows_every_key_with_its_default():
     assert load_settings(ETC / "topo.toml") == Settings()
     text = (ETC / "topo.toml").read_text()
     for table in filter(lambda value: value, dataclasses.asdict(Settings()).values()):
-        for key in table:
-            assert re.search(f"(?m)^{key.replace('_', '-')} = ", text), key
+        for key, default in table.items():  # TOML has no way to write None.
+            assert re.search(f"(?m)^{'# ' * (default is None)}{key.replace('_', '-')} = ", text), (
+                key
+            )
 
 
 def test_letter_case_and_windows_editors_change_nothing(tmp_path):
