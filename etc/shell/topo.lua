@@ -6,29 +6,25 @@ if package.loaded["flux-topo"] then -- Both lua.d and FLUX_SHELL_RC_PATH may lea
 end
 
 local folder = debug.getinfo(1, "S").source:match("^@(.*)%.lua$")
-local modules, compiled_here = {}, {}
+local modules = {}
 local load_text = rawget(_G, "loadstring") or load
--- Compiled modules are kept in a directory that Flux has made for this instance with mkdtemp, where
--- only its owner can write. A system instance has no such directory.
-local cache = (os.getenv("FLUX_URI") or ""):match("^local://(/.*/flux%-%w%w%w%w%w%w/)[^/]+$")
+-- The broker has compiled the modules (etc/compile.lua). Trust only a directory where nobody else
+-- can write: one that Flux made with mkdtemp, or a system instance's.
+local uri = os.getenv("FLUX_URI") or ""
+local rundir = uri:match("^local://(/.*/flux%-%w%w%w%w%w%w)/[^/]+$") or uri:match("^local://(.*/run/flux)/local$")
 
 local function compile(name)
     local path = folder .. "/" .. name .. ".lua"
     local file = assert(io.open(path, "rb"))
     local source = file:read("*a")
     file:close()
-    -- A saved module starts with the path and the source that it was compiled from.
-    local header, saved_as = path .. "\0" .. source .. "\0", cache and cache .. "topo-" .. name:gsub("/", "-")
-    local saved = cache and io.open(saved_as, "rb")
+    local header = path .. "\0" .. source .. "\0"
+    local saved = rundir and io.open(rundir .. "/topo-lua/" .. name:gsub("/", "-"), "rb")
     local chunk = saved and saved:read(#header) == header and load_text(saved:read("*a"))
     if saved then
         saved:close()
     end
-    if not chunk then
-        chunk = assert(load_text(source, "@" .. path))
-        compiled_here[#compiled_here + 1] = cache and {path = saved_as, header = header, chunk = chunk}
-    end
-    return chunk
+    return chunk or assert(load_text(source, "@" .. path))
 end
 
 local function import(name)
@@ -101,9 +97,6 @@ plugin.register {
         -- By now the tasks run, so the record does not hold them up.
         {topic = "shell.start", fn = topo.guarded(function()
             import("check/eventlog").send(import("job/shell").current(), topo.fault)
-            if compiled_here[1] then
-                import("save_compiled")(compiled_here)
-            end
         end)},
         {topic = "shell.exit", fn = topo.guarded(function() import("check/eventlog").wait() end)},
     },

@@ -145,25 +145,21 @@ def test_loaded_twice_it_acts_once(flux, tmp_path):
     assert (stderr.count("TASK"), len(jobs.verdicts(flux))) == (1, 1)
 
 
-def test_compiled_modules_are_reused_until_their_source_changes(flux, tmp_path):
-    shutil.copytree(ETC, tmp_path / "etc")
-    request = "-g1", "--requires=rank:0", f"-oinitrc={tmp_path}/etc/shell/topo.lua", "-otopo.report"
-    saved = Path(flux.flux("getattr", "rundir")) / "topo-bind-report"
+def test_compiled_modules_are_used_only_for_their_own_source(flux):
+    saved = Path(flux.flux("getattr", "rundir")) / "topo-lua/bind-report"
+    compiled = saved.read_bytes()
+    header, _, code = compiled.partition(b"\0\x1bLua")
 
-    def heading(*more):
-        stderr = jobs.run(flux, *request, "--env=-FLUX_SHELL_RC_PATH", *more)[1]
+    def heading(content):
+        saved.write_bytes(content)
+        stderr = jobs.run(flux, "-g1", "--requires=rank:0", "-otopo.report")[1]
         assert [verdict["verdict"] for verdict in jobs.verdicts(flux).values()] == ["pass"]
         return re.search(r"(\w+) +HOST", stderr)[1]
 
-    assert heading() == "TASK"
-    first = saved.stat().st_ino
-    assert (heading(), saved.stat().st_ino) == ("TASK", first)
-    source = tmp_path / "etc/shell/topo/bind/report.lua"
-    source.write_text(source.read_text().replace("TASK", "RANK"))
-    assert (heading("--rlimit=fsize=100"), saved.stat().st_ino) == ("RANK", first)
-    assert heading() == "RANK"
-    saved.write_bytes(saved.read_bytes()[:-100])
-    assert heading() == "RANK"
+    assert heading(header + b"\0\x1bLua" + code.replace(b"TASK", b"RANK")) == "RANK"
+    assert heading(compiled.replace(b"TASK", b"RANK")) == "TASK"
+    assert heading(compiled[:-100]) == "TASK"
+    assert heading(compiled) == "TASK"
 
 
 def test_lua_files_in_the_jobs_directory_are_not_run(flux, tmp_path):

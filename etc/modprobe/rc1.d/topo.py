@@ -10,6 +10,8 @@ import copy
 import functools
 import os
 import re
+import shutil
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -256,3 +258,16 @@ def load_in_every_shell(context):
             ours.chmod(0o644)
             context.setenv("FLUX_TOPO_STOCK_INITRC", stock)
             rc1.set_shell_initrc(context.handle, str(ours))
+
+
+@guarded("topo-compile", None)
+def compile_shell_plugin(context):
+    """Spare each job shell the compiling. A shell ignores the result if its Lua is another."""
+    folder, cache = ETC / "shell/topo", Path(context.attr_get("rundir"), "topo-lua")
+    names = [str(path.relative_to(folder).with_suffix("")) for path in folder.rglob("*.lua")]
+    version = re.search(r"/lua/([0-9.]+)/", os.environ["LUA_PATH"])[1]
+    lua = shutil.which(f"lua{version}") or "lua"
+    cache.mkdir(exist_ok=True)
+    cache.chmod(0o755)
+    command = lua, ETC / "compile.lua", folder, cache, str(context.rank), *names
+    subprocess.run(command, umask=0o022, capture_output=True, timeout=30, check=True)
