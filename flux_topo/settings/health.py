@@ -34,7 +34,7 @@ class HealthSettings:
     #: Clean checks in a row after which a quarantined node returns.
     clean_checks: int = integer(3, 1, 1000)
     #: The percentage of the instance's nodes that may be in quarantine at once. Any value above 0
-    #: allows at least one node; 0 never drains.
+    #: allows at least one node, and every node whose GPUs differ from the graph. 0 never drains.
     max_drained: float = number(10.0, 0, 100)
     #: When the prolog quarantines a node, also fail the job that was about to start there.
     stop_job: bool = flag(False)
