@@ -34,6 +34,7 @@ def prometheus_text(status: Status) -> str:
         f"# TYPE flux_topo_{name} {'counter' if name.endswith('_total') else 'gauge'}\n"
         + "".join(samples)
         for name, samples in families.items()
+        if samples
     )
 
 
