@@ -48,7 +48,7 @@ _SYSTEM = """
 [bootstrap]
 curve_cert = "{folder}/curve.cert"
 hosts = [
-    {{ host = "n0", bind = "ipc://{folder}/n0/run/tbon", connect = "ipc://{folder}/n0/run/tbon" }},
+    {{ host = "n0", bind = "ipc://{folder}/n0/run/flux/tbon", connect = "ipc://{folder}/n0/run/flux/tbon" }},
     {followers}
 ]
 [tbon]
@@ -82,7 +82,7 @@ class Login(Instance):
 
     def __init__(self, site, user, host):
         super().__init__(
-            site.env | {"FLUX_URI": f"local://{site.folder}/{host}/run/local"}, site.log
+            site.env | {"FLUX_URI": f"local://{site.folder}/{host}/run/flux/local"}, site.log
         )
         self.uid, self.home = UIDS[user], site.folder / "home" / user
         self.env |= {"HOME": str(self.home), "USER": user}
@@ -172,8 +172,8 @@ class System:
                 *("env", "-u", "FLUX_URI", f"FLUX_HWLOC_XMLFILE={folder}/hwloc.xml"),
                 *("flux", "broker", f"--config-path={self.etc}/system/conf.d"),
                 *(f"-Scron.directory={self.etc}/system/cron.d", "-Sbroker.rc2_none"),
-                *(f"-Srundir={folder}/run", f"-Sstatedir={folder}/state"),
-                *(f"-Slocal-uri=local://{folder}/run/local", "-Sbroker.quorum=1"),
+                *(f"-Srundir={folder}/run/flux", f"-Sstatedir={folder}/state"),
+                *(f"-Slocal-uri=local://{folder}/run/flux/local", "-Sbroker.quorum=1"),
                 *("-Slog-stderr-level=6", "-Slog-stderr-mode=local", "-Sbroker.module-nopanic=1"),
             )
             self._brokers[host] = subprocess.Popen(
@@ -341,7 +341,7 @@ def _add_users_and_hosts(site):
     for name, uid in UIDS.items():
         own(homes / name, uid)
     for host in site.hosts:
-        own(site.folder / host / "run", UIDS["flux"])
+        own(site.folder / host / "run/flux", UIDS["flux"])
         own(site.folder / host / "state", UIDS["flux"])
         (site.folder / host / "state").chmod(0o700)
         (site.folder / host / "uts").touch()
