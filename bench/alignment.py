@@ -12,7 +12,8 @@ from bench.trace import replay, trace
 from harness.machine import SAMPLE, Machine
 
 NODES, JOBS, SEEDS = 4, 400, 5
-MACHINES = SAMPLE, "tioga-mi250x", "ipa-h100"
+#: A machine and a queue policy. The first is run with each of the settings.
+_RUNS = (SAMPLE, "fcfs"), (SAMPLE, "easy"), ("tioga-mi250x", "fcfs"), ("ipa-h100", "fcfs")
 #: The weight of each (-n, -c, -g).
 _SHAPES = {
     (1, 2, 1): 5,
@@ -27,7 +28,6 @@ _SHAPES = {
 _SETTINGS = {
     "`prefer`": "",
     "`wait`": 'placement.policy = "wait"',
-    "`keep-nodes = 1`": "placement.keep-nodes = 1",
     "`keep-domains = 1`": "graph.keep-domains = 1",
 }
 
@@ -40,14 +40,9 @@ class _Case(NamedTuple):
 
 
 def run() -> list[Row]:
-    cases = [
-        _Case(machine, queue_policy, who)
-        for machine in MACHINES
-        for queue_policy in ("fcfs", "easy")
-        for who in (STOCK, TREEPOOL, *_SETTINGS)
-        if "keep" not in who or (machine, queue_policy) == (SAMPLE, "fcfs")
-    ]
-    with ThreadPoolExecutor(4) as pool:  # Time is simulated, so the runs cannot disturb each other.
+    cases = [_Case(*run, who) for run in _RUNS for who in (STOCK, TREEPOOL, "`prefer`")]
+    cases += [_Case(*_RUNS[0], who) for who in [*_SETTINGS][1:]]
+    with ThreadPoolExecutor(2) as pool:  # Time is simulated, so the runs cannot disturb each other.
         results = dict(zip(cases, pool.map(_measure, cases)))
     rows = []
     for case, (wait, aligned) in results.items():

@@ -48,7 +48,7 @@ _SYSTEM = """
 [bootstrap]
 curve_cert = "{folder}/curve.cert"
 hosts = [
-    {{ host = "n0", bind = "ipc://{folder}/n0/run/flux/tbon", connect = "ipc://{folder}/n0/run/flux/tbon" }},
+    {{ host = "n0", bind = "ipc://{folder}/n0/state/tbon", connect = "ipc://{folder}/n0/state/tbon" }},
     {followers}
 ]
 [tbon]
