@@ -96,7 +96,7 @@ function binding.bind(job, view, found)
         end
         environment.apply(task, environment.FACTS, its.facts)
         if has_defaults then
-            import("bind/defaults")(job, view, its)
+            import("bind/task_variables")(job, view, its)
         end
         if not watch then -- Otherwise another plugin may have chosen the task's cores and GPUs.
             its.workers = its.workers or workers.describe(view.class, its, worker_variables)
