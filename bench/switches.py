@@ -37,12 +37,14 @@ def run() -> list[Row]:
         "fewest": ("Such jobs on the fewest switches that had room", "%"),
         "match": ("Time for one match, mean", "ms"),
     }
-    return [
+    rows = [
         Row(work, ours[k], stock[k], unit, "stock Fluxion") for k, (work, unit) in names.items()
     ]
+    lanes_only = _measure(with_topo=True, switches="none")["match"]
+    return [*rows, Row(names["match"][0], ours["match"], lanes_only, "ms", "no switches")]
 
 
-def _measure(*, with_topo: bool) -> Any:
+def _measure(*, with_topo: bool, switches: str = "-") -> Any:
     from flux_topo.deploy.environment import plugin_environment
     from flux_topo.flux.config import topo_config
     from flux_topo.model.resources import ResourceSet
@@ -51,8 +53,9 @@ def _measure(*, with_topo: bool) -> Any:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         table = "".join(f"n{rank} s{rank // PER_SWITCH}\n" for rank in range(NODES))
-        encode = [sys.executable, "-m", "flux_topo", "encode", f"--xml={sample}", "--switches=-"]
-        text = subprocess.check_output([*encode, f"--hosts=n[0-{NODES - 1}]"], input=table.encode())
+        encode = [sys.executable, "-m", "flux_topo", "encode", f"--xml={sample}"]
+        encode += f"--switches={switches}", f"--hosts=n[0-{NODES - 1}]"
+        text = subprocess.check_output(encode, input=table.encode())
         r, env = json.loads(text), dict(os.environ)
         config: dict[str, Any] = {
             "resource": {"path": str(folder / "R"), "noverify": True},
