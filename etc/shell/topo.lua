@@ -11,7 +11,8 @@ local load_text = rawget(_G, "loadstring") or load
 -- The broker has compiled the modules (etc/compile.lua). Trust only a directory where nobody else
 -- can write: one that Flux made with mkdtemp, or a system instance's.
 local uri = os.getenv("FLUX_URI") or ""
-local rundir = uri:match("^local://(/.*/flux%-%w%w%w%w%w%w)/[^/]+$") or uri:match("^local://(.*/run/flux)/local$")
+local rundir = uri:match("^local://(/.*/flux%-%w%w%w%w%w%w)/[^/]+$")
+    or uri:match("^local://(.*/run/flux)/local$")
 
 local function compile(name)
     local path = folder .. "/" .. name .. ".lua"

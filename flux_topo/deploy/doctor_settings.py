@@ -24,6 +24,9 @@ def check_settings(broker: Broker, cluster: Cluster) -> tuple[str, ...]:
     if site.problem:
         fix = "restore the file; for the defaults, write only version = 1 in it"
         return "fail", f"{site.problem}, so the last good settings hold", fix
+    if cluster.unidentified:
+        hosts = cluster.resources.hostlist(cluster.unidentified)
+        return "fail", f"{hosts} may have a restricted pool, so takes no job", "flux topo reload"
     queues = cluster.config.get("queues", {})
     for what, tables, known in (
         ("pool", [name for name, pool in settings.pools.items() if pool.restricts], cluster.pools),

@@ -14,6 +14,7 @@ from flux_topo.flux.broker import Broker
 from flux_topo.flux.scheduler import uses_fluxion
 from flux_topo.instance.allocation import Grant, grant_of, is_made_from
 from flux_topo.model import hostlist
+from flux_topo.model.class_table import is_tag
 from flux_topo.model.loading import parse_without_graph
 from flux_topo.model.resources import ResourceSet
 
@@ -65,7 +66,10 @@ class Current:
     @cached_property
     def written(self) -> ResourceSet:
         """The R that the instance would have after a restart."""
-        return self.read_r(self.files["path"]) if self.files else self.resources
+        written = self.read_r(self.files["path"]) if self.files else self.resources
+        # `flux R` keeps a tag but drops its table, which leaves those hosts flat.
+        properties = {k: ranks for k, ranks in written.properties.items() if not is_tag(k)}
+        return replace(written, properties=properties)
 
     @property
     def is_edited(self) -> bool:

@@ -70,6 +70,9 @@ def publish(broker: Broker) -> Table | None:
     for tag, old in history.items():
         if not _published(broker, tag):
             _set_attributes(broker, old)
+    for tag in filter(class_table.is_tag, own["execution"].get("properties") or ()):
+        if tag != class_table.tag_in(own):  # Its nodes have no topology until the next reload.
+            _set_attributes(broker, class_table.new_table("", "", {}, tag))
     if table:
         _set_attributes(broker, table)
         if is_kept:

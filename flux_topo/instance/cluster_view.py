@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.flux import reload_state, shared_state
 from flux_topo.flux.broker import TIMEOUT, Broker, RpcError
-from flux_topo.flux.config import exposed_validators, is_service
+from flux_topo.flux.config import exposed_validators, has_rewrite, is_service
 from flux_topo.flux.fluxion import (
     FEASIBILITY,
     RESOURCE,
@@ -149,6 +149,7 @@ class Observer:
             excluded=self._excluded,
             down=self._down,
             held=shared_state.held_ranks(self.broker),
+            unidentified=self._site.unidentified if has_rewrite(self.config) else frozenset(),
             whole_nodes=policy.endswith("nodex") or "node_exclusive=true" in policy,
             exhaustive=not (policy.startswith("first") or "stop_on_1_matches=true" in policy),
             nested=self._nested,

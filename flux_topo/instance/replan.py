@@ -27,7 +27,7 @@ from flux_topo.flux.jobs import (
 from flux_topo.graph.lanes import is_lane
 from flux_topo.instance.users import for_user
 from flux_topo.placement.cluster import Cluster
-from flux_topo.placement.jobspec import apply_plan, restore_request
+from flux_topo.placement.jobspec import apply_plan, bar_ranks, restore_request
 from flux_topo.placement.planner import Plan, plan
 from flux_topo.placement.request import Request, forms_of, results_of
 
@@ -69,8 +69,11 @@ def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> Replanned:
             try:
                 plans[request] = plans.get(request) or plan(request, cluster)
             except NeverFits:
-                if _needs_our_graph(old) or cluster.restricted_pools:
+                if _needs_our_graph(old) or cluster.restricted_ranks:
                     refused[job] = urgency
+                    # Its owner can release it, so the hold alone would not protect a pool.
+                    bar_ranks(barred := copy.deepcopy(old), request, cluster.restricted_ranks)
+                    _update(broker, job, old, barred)
                 continue
             apply_plan(new, request, plans[request])
             if _update(broker, job, old, new):

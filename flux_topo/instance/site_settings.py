@@ -22,6 +22,8 @@ class SiteSettings:
         self.settings = Settings()
         #: What is wrong with the file.
         self.problem: str | None = None
+        #: The ranks that may have a restricted pool, although R does not say so.
+        self.unidentified: frozenset[int] = frozenset()
         self._keep = keep
         self._good = Settings()
         self._text: str | None = None
@@ -70,5 +72,6 @@ class SiteSettings:
                 if new != stored:
                     shared_state.set_restrictions(broker, new.to_json())
             self._restrictions = stored.updated(settings, resources, queues, may_lift=may_lift)
+            self.unidentified = self._restrictions.unidentified(resources)
             self._inputs, self._stored = inputs, stored
         return self._restrictions.applied_to(with_meant_queues(settings, queues))

@@ -44,8 +44,10 @@ def new_table(ranks: str, nodelist: str, classes: Mapping[str, str], tag: str = 
 
 
 def tag_in(document: Mapping[str, Any]) -> str | None:
-    """Return the tag among the properties of a well-formed R."""
-    return next(filter(is_tag, document["execution"].get("properties") or ()), None)
+    """Return the tag of a well-formed R. `flux R append` can add others, for the later ranks."""
+    properties = document["execution"].get("properties") or {}
+    tags = [*filter(is_tag, properties)]
+    return min(tags, key=lambda tag: idset.parse(properties[tag])[:1]) if tags else None
 
 
 def table_in(document: Mapping[str, Any], tag: str) -> Table | None:

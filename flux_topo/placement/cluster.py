@@ -34,6 +34,8 @@ class Cluster:
     excluded: frozenset[int] = frozenset()
     down: frozenset[int] = frozenset()
     held: frozenset[int] = frozenset()
+    #: Ranks without topology that may have a restricted pool. No job gets them.
+    unidentified: frozenset[int] = frozenset()
     #: Fluxion's match policy gives every job whole nodes.
     whole_nodes: bool = False
     #: Its match policy looks at all that a lane holds, so a domain serves one slot of a job.
@@ -105,6 +107,16 @@ class Cluster:
         """The instance's pools that are reserved, or limited to some users."""
         pools = {} if self.nested else self.settings.pools
         return {name: pool for name, pool in pools.items() if pool.restricts and name in self.pools}
+
+    @cached_property
+    def restricted_ranks(self) -> frozenset[int]:
+        """The ranks that have a restricted pool, or may have one."""
+        pools = pools_by_host(self.resources)
+        return self.unidentified.union(
+            rank
+            for rank, host in self.resources.hosts.items()
+            if not pools[host.name].isdisjoint(self.restricted_pools)
+        )
 
     @cached_property
     def reserved(self) -> frozenset[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from flux_topo.errors import InputError
@@ -63,6 +63,8 @@ def apply_plan(jobspec: dict[str, Any], request: Request, plan: Plan) -> None:
         results["placement"] = plan.placement
     if plan.note:
         results["note"] = plan.note
+    if plan.locked:
+        results["locked"] = plan.locked
 
     if asked and shape and not shape.exclusive and (in_lanes or shape != asked):
         original = jobspec["resources"]
@@ -81,14 +83,18 @@ def apply_plan(jobspec: dict[str, Any], request: Request, plan: Plan) -> None:
     if plan.vertex_sizes:
         _round_up(jobspec["resources"], dict(plan.vertex_sizes))
 
-    if plan.barred:
-        constraints = json.loads(request.constraints)
-        results.setdefault("requested", {})["constraints"] = constraints
-        bar = {"not": [{"ranks": [idset.encode(plan.barred)]}]}
-        system["constraints"] = {"and": [constraints, bar]} if constraints else bar
-
     if results:
         system.setdefault("topo", {}).update(results)
+    bar_ranks(jobspec, request, plan.barred)
+
+
+def bar_ranks(jobspec: dict[str, Any], request: Request, ranks: Collection[int]) -> None:
+    """Give the job the constraints of `request`, and one that keeps it off `ranks`."""
+    if ranks:
+        system, constraints = jobspec["attributes"]["system"], json.loads(request.constraints)
+        system.setdefault("topo", {}).setdefault("requested", {})["constraints"] = constraints
+        bar = {"not": [{"ranks": [idset.encode(ranks)]}]}
+        system["constraints"] = {"and": [constraints, bar]} if constraints else bar
 
 
 def _round_up(resources: Any, sizes: Mapping[str, int], in_slot: bool = False) -> None:

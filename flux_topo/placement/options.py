@@ -15,7 +15,7 @@ FLAGS = "together", "nic", "share", "switch", "linked"
 #: What a user may put under attributes.system.topo.
 _OPTIONS = {"policy": str, "gpu": str} | dict.fromkeys(FLAGS, bool)
 #: What the rewrite adds there.
-RESULTS = ("placement", "note", "requested")
+RESULTS = ("placement", "note", "locked", "requested")
 #: What the job shell reads under `-o topo`.
 _SHELL_OPTIONS = (
     "verify",

@@ -43,6 +43,8 @@ class Plan(NamedTuple):
     ranks: frozenset[int] = frozenset()
     #: The ranks that a constraint must keep it off.
     barred: Ids = ()
+    #: The policy to which its queue is locked.
+    locked: str | None = None
     #: Its nodes must be under one switch.
     one_switch: bool = False
     #: The ways to spread its whole nodes over switches that Fluxion tries before any other.
@@ -78,8 +80,17 @@ class _Choice(NamedTuple):
 
 def plan(request: Request, cluster: Cluster) -> Plan:
     """Return the forms of `request`. Raise NeverFits if even empty nodes could not run it."""
-    policy = cluster.policy_of_job(request.queue, request.policy)
     eligible = matching(json.loads(request.constraints), cluster.resources) - cluster.excluded
+    chosen = _plan_on(eligible - cluster.unidentified, request, cluster)
+    if (closed := eligible & cluster.unidentified) and not chosen.ranks:
+        hosts = cluster.resources.hostlist(closed)
+        raise NeverFits(f"{hosts} may have a reserved pool, and takes no job until a reload")
+    barred = tuple(sorted(cluster.unidentified.union(chosen.barred)))
+    return chosen._replace(barred=barred, locked=cluster.locked_policy(request.queue))
+
+
+def _plan_on(eligible: frozenset[int], request: Request, cluster: Cluster) -> Plan:
+    policy = cluster.policy_of_job(request.queue, request.policy)
     access = access_of(request, cluster)
     shape = request.shape
     if shape is None:

@@ -15,6 +15,7 @@ from flux_topo.placement.switch_forms import ALTERNATIVE, without_switches
 NEVER = "never"
 #: The shell's per-resource option, as in {"type": "node", "count": 4}.
 Spread = Mapping[str, Any]
+_WITHOUT_GPUS = "core", "ssd", "memory"
 
 
 class Shape(NamedTuple):
@@ -56,6 +57,8 @@ class Request(NamedTuple):
     linked: bool = False
     #: The pools that its user may not use.
     denied: frozenset[str] = frozenset()
+    #: It has no shape, but asks for no GPU and no whole node.
+    cores_only: bool = False
 
     @property
     def has_hard_options(self) -> bool:
@@ -69,7 +72,7 @@ class Request(NamedTuple):
 
     @property
     def may_get_gpus(self) -> bool:
-        return self.shape is None or self.shape.gpus > 0 or self.shape.exclusive
+        return self.shape.gpus > 0 or self.shape.exclusive if self.shape else not self.cores_only
 
     @classmethod
     def from_jobspec(cls, jobspec: Mapping[str, Any]) -> Request:
@@ -85,8 +88,21 @@ class Request(NamedTuple):
             shape and by_task(shape, shell_options(system).get("per-resource")),
             json.dumps(constraints) if constraints else "{}",
             system.get("queue"),
+            cores_only=shape is None and not _may_take_gpus(resources),
             **options,
         )
+
+
+def _may_take_gpus(resources: Any, in_slot: bool = False) -> bool:
+    """Whether `resources` name a GPU, or take the whole of anything that could have one."""
+    if not isinstance(resources, list) or not all(isinstance(entry, dict) for entry in resources):
+        return True
+    return any(
+        entry.get("type") == "gpu"
+        or (entry.get("exclusive", in_slot) and entry.get("type") not in _WITHOUT_GPUS)
+        or _may_take_gpus(entry.get("with", []), in_slot or entry.get("type") == "slot")
+        for entry in resources
+    )
 
 
 def results_of(jobspec: Mapping[str, Any]) -> dict[str, Any]:

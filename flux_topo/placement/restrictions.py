@@ -7,7 +7,7 @@ rank 0's file, ends one.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -36,6 +36,8 @@ class Restrictions:
     seen: Mapping[str, Seen] = field(default_factory=dict)
     #: The policy of each queue that is locked.
     locks: Mapping[str, str] = field(default_factory=dict)
+    #: The hosts that have had topology, or were there when the first pool was restricted.
+    known: str = ""
 
     def updated(
         self, settings: Settings, resources: ResourceSet, queues: Collection[str], *, may_lift: bool
@@ -65,7 +67,22 @@ class Restrictions:
                 locks[name] = queue.policy or settings.placement.policy
             elif may_lift and queue.policy and name in locks:
                 locks[name] = queue.policy
-        return Restrictions(pools, {n: seen for n, seen in where.items() if seen.hosts}, locks)
+        hosts = resources.hosts
+        known = (hosts[rank].name for rank in (resources.labels if self.pools else hosts))
+        where = {name: seen for name, seen in where.items() if seen.hosts}
+        return Restrictions(pools, where, locks, _joined(self.known, known) if pools else "")
+
+    def unidentified(self, resources: ResourceSet) -> frozenset[int]:
+        """Return the ranks without topology whose GPUs may be of a restricted pool."""
+        if not self.pools:
+            return frozenset()
+        restricted = {host for seen in self.seen.values() for host in hostlist.parse(seen.hosts)}
+        open_hosts = set(hostlist.parse(self.known)) - restricted
+        return frozenset(
+            rank
+            for rank, host in resources.hosts.items()
+            if host.gpus and rank not in resources.labels and host.name not in open_hosts
+        )
 
     def applied_to(self, settings: Settings) -> Settings:
         pools = {
@@ -80,7 +97,13 @@ class Restrictions:
     def to_json(self) -> dict[str, Any]:
         pools = {n: {key: getattr(p, key) for key in POOL_KEYS} for n, p in self.pools.items()}
         seen = {name: seen._asdict() for name, seen in self.seen.items()}
-        return {"version": VERSION, "pools": pools, "seen": seen, "locks": self.locks}
+        return {
+            "version": VERSION,
+            "pools": pools,
+            "seen": seen,
+            "locks": self.locks,
+            "known": self.known,
+        }
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any] | None) -> Restrictions:
@@ -92,6 +115,7 @@ class Restrictions:
             {name: PoolSettings(**_frozen(pool)) for name, pool in document["pools"].items()},
             {name: Seen(**_frozen(seen)) for name, seen in document["seen"].items()},
             document["locks"],
+            document["known"],
         )
 
 
@@ -123,9 +147,13 @@ def _of_model(name: str, pools: Collection[str]) -> list[str]:
 
 
 def _seen(pool: str, before: Seen, on_host: Mapping[str, frozenset[str]]) -> Seen:
-    hosts = {*hostlist.parse(before.hosts), *(h for h, pools in on_host.items() if pool in pools)}
-    beside = set(before.pools).union(*(on_host.get(host, ()) for host in hosts))
-    return Seen(hostlist.encode(sorted(hosts, key=hostlist.natural_key)), tuple(sorted(beside)))
+    hosts = _joined(before.hosts, (host for host, pools in on_host.items() if pool in pools))
+    beside = set(before.pools).union(*(on_host.get(host, ()) for host in hostlist.parse(hosts)))
+    return Seen(hosts, tuple(sorted(beside)))
+
+
+def _joined(hosts: str, more: Iterable[str]) -> str:
+    return hostlist.encode(sorted({*hostlist.parse(hosts), *more}, key=hostlist.natural_key))
 
 
 def _frozen(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -46,9 +46,6 @@ class Frobnicator:
             self._observer.complain(f"left a job as it was: {reason}")
             return
         apply_plan(jobspec.jobspec, request, chosen)
-        if self._cluster and (locked := self._cluster.locked_policy(request.queue)):
-            # The service refuses to move a job into this queue unless it names this policy.
-            jobspec.jobspec["attributes"]["system"].setdefault("topo", {})["policy"] = locked
 
     def _plan(self, request: Request, userid: int) -> Plan:
         patient = request.shape is None or request.shape.gpus > 0 or request.together

@@ -25,7 +25,7 @@ from flux_topo.placement.cluster import Cluster
 from flux_topo.placement.constraints import matching
 from flux_topo.placement.ladders import Ladders
 from flux_topo.placement.planner import by_kind
-from flux_topo.placement.request import Request, forms_of, shape_of
+from flux_topo.placement.request import Request, forms_of, results_of, shape_of
 from flux_topo.settings import Settings
 
 _REQUEST, _OWNER, _USER = 1, 1, 2  # FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER and FLUX_ROLE_USER
@@ -135,7 +135,10 @@ def _check_lock(jobspec: Mapping[str, Any], cluster: Cluster) -> None:
     queue = jobspec["attributes"]["system"].get("queue")
     if locked := cluster.locked_policy(queue):
         request = Request.from_jobspec(jobspec)
-        if request.may_get_gpus and request.policy != locked:
+        if request.may_get_gpus and locked not in (
+            request.policy,
+            results_of(jobspec).get("locked"),
+        ):
             raise NeverFits(
                 f"the queue {queue} allows only the policy {locked}; "
                 f"run flux topo policy JOBID {locked} first"

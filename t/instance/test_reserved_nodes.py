@@ -5,7 +5,7 @@ import shlex
 import shutil
 
 import pytest
-from support.commands import topo
+from support.commands import run, topo
 from support.instance import eventually, started
 from support.oracle import xml_of
 from support.site import NVIDIA, cancel_all, hold, running, site
@@ -66,7 +66,7 @@ def test_a_repartitioned_node_stays_reserved(tmp_path):
         cancel_all(top)
 
 
-def configured(folder, *xmls):
+def configured(folder, *xmls, edit=None):
     """Start an instance that keeps its state, in which each rank has its own topo.toml."""
     inventory = folder / "nodes"
     inventory.mkdir(exist_ok=True)
@@ -80,6 +80,8 @@ def configured(folder, *xmls):
         config["resource"]["path"] = str(folder / "R")
         config.pop("bootstrap", None)
         (folder / "config.json").write_text(json.dumps(config))
+    if edit:
+        (folder / "R").write_text(edit())
     wrapper = folder / "wrap"
     own = f"{shlex.quote(str(folder))}/topo$PMI_RANK.toml"
     wrapper.write_text(f'#!/bin/sh\nFLUX_TOPO_CONFIG={own} exec "$@"\n')
@@ -105,6 +107,44 @@ def test_a_restart_adds_a_reserved_node_and_loses_the_file(tmp_path):
         assert [host_of(top, job) for job in (*waiting, hold(top, "-g1"))] == ["n0"] * 3
         assert f"keeps pools.{H100}" in top.run("flux", "topo", "doctor", status=1).stdout
         cancel_all(top)
+
+
+@pytest.mark.parametrize("how", ["flat", "appended"])
+def test_a_node_that_is_added_without_topology_opens_nothing(tmp_path, how):
+    pascal = xml_of("pascal-p100")
+    for rank in 0, 1:
+        (tmp_path / f"topo{rank}.toml").write_text(RESERVED)
+    with configured(tmp_path, pascal) as top:
+        top.flux("queue", "stop")
+        waiting = [hold(top, "-g1"), hold(top, "-n2")]
+
+    def edit():
+        if how == "flat":
+            return json.dumps(flat_r([read_node(pascal), read_node(NVIDIA)]))
+        second = json.loads(topo("encode", "--xml", NVIDIA, "--hosts=n1", "--lanes=none").stdout)
+        second["execution"]["R_lite"][0]["rank"] = "1"
+        second["execution"]["properties"] = dict.fromkeys(second["execution"]["properties"], "1")
+        old = json.loads(before)
+        del old["scheduling"]
+        return run("flux", "R", "append", stdin=json.dumps(old) + json.dumps(second)).stdout
+
+    before = (tmp_path / "R").read_text()
+    with configured(tmp_path, pascal, NVIDIA, edit=edit) as top:
+        top.flux("queue", "start")
+        assert [host_of(top, job) for job in (*waiting, hold(top, "-g1"))] == ["n0"] * 3
+        assert "n1 may have a restricted pool" in top.run("flux", "topo", "doctor", status=1).stdout
+        cancel_all(top)
+
+
+def test_a_job_that_now_fits_only_a_closed_pool_stays_off_it_when_released(tmp_path):
+    with site(tmp_path, xml_of("pascal-p100"), NVIDIA, env=environment(tmp_path, "")) as top:
+        top.flux("topo", "reload")
+        job = hold(top, "-g4", "--urgency=hold")
+        (tmp_path / "topo.toml").write_text(RESERVED)
+        top.flux("topo", "reload", "--force")
+        top.flux("job", "urgency", job, "default")
+        top.flux("job", "wait-event", "--timeout=60", job, "clean")
+        assert " alloc" not in top.flux("job", "eventlog", job).replace('"alloc"', "")
 
 
 def test_a_node_with_another_file_opens_nothing(tmp_path):

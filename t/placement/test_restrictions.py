@@ -12,11 +12,16 @@ from support.oracle import SAMPLE, xml_of
 
 from flux_topo.flux.shared_state import MAX_AGE
 from flux_topo.model.resources import ResourceSet
+from flux_topo.placement.cluster import Cluster
+from flux_topo.placement.jobspec import apply_plan, restore_request
+from flux_topo.placement.planner import plan
+from flux_topo.placement.request import Request, results_of
 from flux_topo.placement.restrictions import Restrictions
 from flux_topo.settings import parse_settings
 
 H100, P100 = "nvidia-h100-80gb", "nvidia-p100-16gb"
 RESERVED = f"[pools.{H100}]\nreserved = true\n"
+CORE, GPU = {"type": "core", "count": 1}, {"type": "gpu", "count": 1}
 
 
 def write(path, text):
@@ -172,3 +177,30 @@ def test_only_rank_0_ends_a_restriction(tmp_path):
     assert stored.pools[H100].reserved
     assert updated(stored, opening, resources, may_lift=False) == stored
     assert updated(stored, opening, resources) == Restrictions()
+
+
+def test_waiting_jobs_follow_a_change_of_their_queue_s_lock(tmp_path):
+    resources, jobspec = resources_of(tmp_path, SAMPLE), jobspec_of([CORE, GPU], queue="a")
+    for policy in "prefer", "restricted":
+        text = f"queues.a = {{ policy = '{policy}', lock-policy = true }}"
+        restore_request(jobspec)
+        request = Request.from_jobspec(jobspec)
+        apply_plan(jobspec, request, plan(request, Cluster(resources, parse_settings(text, ""))))
+        assert results_of(jobspec)["locked"] == policy
+
+
+@pytest.mark.parametrize(
+    ("extra", "may_get_gpus"),
+    [([], False), ([GPU], True), ([{"type": "node", "count": 1, "with": [CORE]}], True)],
+)
+def test_a_job_for_cores_and_ssds_takes_no_share(extra, may_get_gpus):
+    jobspec = jobspec_of([CORE, {"type": "ssd", "count": 1}, *extra])
+    assert Request.from_jobspec(jobspec).may_get_gpus == may_get_gpus
+
+
+def jobspec_of(in_slot, **system):
+    return {
+        "resources": [{"type": "slot", "count": 1, "label": "task", "with": in_slot}],
+        "tasks": [{"command": ["true"], "slot": "task", "count": {"per_slot": 1}}],
+        "attributes": {"system": system},
+    }
