@@ -8,7 +8,7 @@ import pytest
 from support.commands import run, topo
 from support.instance import eventually, started
 from support.oracle import xml_of
-from support.site import NVIDIA, cancel_all, hold, running, site
+from support.site import NVIDIA, cancel_all, flat_r, hold, running, site
 
 from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.deploy.environment import plugin_environment

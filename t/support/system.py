@@ -48,7 +48,7 @@ _SYSTEM = """
 [bootstrap]
 curve_cert = "{folder}/curve.cert"
 hosts = [
-    {{ host = "n0", bind = "ipc://{folder}/n0/state/tbon", connect = "ipc://{folder}/n0/state/tbon" }},
+    {{ host = "n0", bind = "ipc://{folder}/n0/state/t", connect = "ipc://{folder}/n0/state/t" }},
     {followers}
 ]
 [tbon]
