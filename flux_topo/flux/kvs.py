@@ -1,4 +1,4 @@
-"""JSON values in the instance's KVS, which outlasts a restart. Only the owner has access."""
+"""JSON values and eventlogs in the KVS, which outlasts a restart. Only the owner has access."""
 
 from __future__ import annotations
 
@@ -7,7 +7,11 @@ import errno
 import json
 from typing import Any
 
-from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.errors import FluxError
+from flux_topo.flux.broker import Broker, RpcError, run_flux
+
+#: The quarantine state: the counts of clean checks, and an eventlog of the nodes about to drain.
+CLEAN_CHECKS, DRAIN_CLAIMS = "topo.health.v1.clean", "topo.health.v1.claims"
 
 _WHERE = {"namespace": "primary", "flags": 0}
 
@@ -27,3 +31,22 @@ def put(broker: Broker, key: str, value: Any) -> None:
     data = base64.b64encode(json.dumps(value).encode()).decode()
     write = {"key": key, "flags": 0, "dirent": {"ver": 1, "type": "val", "data": data}}
     broker.rpc("kvs.commit", {"ops": [write], **_WHERE}, rank=0)
+
+
+def unlink(key: str) -> None:
+    run_flux("kvs", "unlink", key)
+
+
+def eventlog(key: str) -> list[Any]:
+    """Return the entries of an eventlog. One that does not exist has none."""
+    try:
+        text = run_flux("kvs", "get", "--raw", key)
+    except FluxError as error:
+        if "No such file" in str(error):
+            return []
+        raise
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def append(key: str, name: str, **context: object) -> None:
+    run_flux("kvs", "eventlog", "append", key, name, json.dumps(context))

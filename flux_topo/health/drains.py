@@ -10,15 +10,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from flux_topo.errors import FluxError
+from flux_topo.flux import kvs
 from flux_topo.flux import resources as flux_resources
-from flux_topo.flux.broker import Broker, RpcError, run_flux
+from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.flux.health_service import QUARANTINE
-from flux_topo.flux.node_history import append, eventlog
 from flux_topo.model import idset
 from flux_topo.model.resources import ResourceSet
 
 OWNER_ACTION = "drain; for root, set access.allow-root-owner"
-_CLAIMS = "topo.health.v1.claims"
 #: Seconds after which the claim of a hook that died lapses. Allows for clocks that differ.
 _LEASE = 300
 _LONG_LOG = 1000
@@ -102,9 +101,9 @@ def _claim(rank: int) -> Iterator[set[int]]:
     after this misses none.
     """
     token = os.urandom(8).hex()
-    append(_CLAIMS, "claim", rank=rank, token=token)
+    kvs.append(kvs.DRAIN_CLAIMS, "claim", rank=rank, token=token)
     try:
-        events = eventlog(_CLAIMS)
+        events = kvs.eventlog(kvs.DRAIN_CLAIMS)
         tokens = [event["context"]["token"] for event in events]
         if token not in tokens:
             raise FluxError("its claim was lost; the next check will try again")
@@ -117,11 +116,11 @@ def _claim(rank: int) -> Iterator[set[int]]:
             if event["context"]["token"] not in closed and event["timestamp"] > oldest
         }
     finally:
-        append(_CLAIMS, "release", rank=rank, token=token)
+        kvs.append(kvs.DRAIN_CLAIMS, "release", rank=rank, token=token)
 
 
 def trim_claims(now: float) -> None:
     """Drop the log of claims once it is long, at a quiet moment."""
-    events = eventlog(_CLAIMS)
+    events = kvs.eventlog(kvs.DRAIN_CLAIMS)
     if len(events) > _LONG_LOG and events[-1]["timestamp"] < now - _LEASE:
-        run_flux("kvs", "unlink", _CLAIMS)
+        kvs.unlink(kvs.DRAIN_CLAIMS)

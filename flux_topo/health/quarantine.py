@@ -11,7 +11,7 @@ from textwrap import shorten
 from typing import Any
 
 from flux_topo.errors import FluxError
-from flux_topo.flux import health_service
+from flux_topo.flux import health_service, kvs
 from flux_topo.flux.broker import Broker, run_flux
 from flux_topo.health import drains
 from flux_topo.health.check import FAIL, OK
@@ -21,8 +21,6 @@ from flux_topo.settings.health import HealthSettings
 
 #: Seconds between a failure and the second look that must confirm it.
 _SECOND_LOOK = 1.0
-#: The clean checks so far. They are not in the reason, since an update could overwrite an admin's.
-_COUNTS = "topo.health.v1.clean"
 _PARALLEL = 32
 
 
@@ -85,14 +83,14 @@ def recheck(settings: HealthSettings) -> Iterator[str]:
         faults = dict(zip(ours, pool.map(fault, ours)))
     # A count belongs to one drain, so a node that is drained anew starts from none.
     keys = {rank: f"{rank}@{drain.timestamp:.0f}" for rank, drain in ours.items()}
-    before = _read_counts()
+    before = _read_counts(broker)
     counts = {rank: 0 if faults[rank] else before.get(keys[rank], 0) + 1 for rank in ours}
     needed = settings.clean_checks
     ready = {rank: drain for rank, drain in ours.items() if counts[rank] >= needed}
     lifted = drains.lift(broker, ready, f"{needed} clean checks") if ready else []
     after = {keys[rank]: count for rank, count in counts.items() if count and rank not in ready}
     if after != before:
-        run_flux("kvs", "put", "--raw", f"{_COUNTS}=-", stdin=json.dumps(after))
+        kvs.put(broker, kvs.CLEAN_CHECKS, after)
     for rank in sorted(ours):
         progress = faults[rank] or f"clean check {counts[rank]} of {needed}"
         yield f"{hosts[rank].name} {'returns' if rank in lifted else 'stays drained'}: {progress}"
@@ -120,8 +118,9 @@ def _fault(rank: int, drain: Drain, timeout: float) -> str | None:
     return None
 
 
-def _read_counts() -> dict[str, int]:
+def _read_counts(broker: Broker) -> dict[str, int]:
+    # The counts are not in the drain's reason, since an update could overwrite an admin's reason.
     try:
-        return dict(json.loads(run_flux("kvs", "get", "--raw", _COUNTS)))
+        return dict(kvs.get(broker, kvs.CLEAN_CHECKS) or {})
     except (FluxError, ValueError):  # Counting from 0 again only delays a node's return.
         return {}
