@@ -21,10 +21,6 @@ from flux_topo.settings import Settings, load_settings
 JSON_VERSION = 1
 
 
-class _Trouble(click.ClickException):
-    exit_code = 2  # As with diff(1), where 1 means that the two differ.
-
-
 @click.command()
 @path_argument("old")
 @path_argument("new")
@@ -47,7 +43,8 @@ def command(ctx: click.Context, old: str, new: str, as_json: bool) -> None:
         before, after = read_description(old, settings), read_description(new, settings)
         changes = differences(before, after)
     except TopoError as error:
-        raise _Trouble(str(error)) from None
+        # It exits with 2. As with diff(1), 1 means that the two differ.
+        raise click.UsageError(str(error)) from None
     risks = _risks(after, settings) if changes else None
     if as_json:
         document = {

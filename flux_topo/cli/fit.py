@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from typing import Any
 
 import click
 
@@ -47,6 +48,7 @@ _COUNT = click.IntRange(1)
 @click.pass_context
 def command(
     ctx: click.Context,
+    /,
     nodes: int | None,
     ntasks: int | None,
     cores: int | None,
@@ -57,17 +59,11 @@ def command(
     gpus_per_node: int | None,
     time_limit: str,
     exclusive: bool,
-    queue: str | None,
     requires: tuple[str, ...],
-    policy: str | None,
     gpu: str | None,
-    together: bool,
-    nic: bool,
-    linked: bool,
-    share: bool,
-    switch: bool,
     resources: str | None,
     as_json: bool,
+    **request_fields: Any,
 ) -> None:
     """Say whether a request would start now, and how. Nothing is submitted.
 
@@ -94,7 +90,7 @@ def command(
     duration = seconds_of(time_limit, "m")
     constraints = json.dumps(constraints_of(requires))
     gpu = None if gpu is None else gpu.strip().lower()
-    request = Request(shape, constraints, queue, policy, gpu, together, nic, share, switch, linked)
+    request = Request(shape, constraints, gpu=gpu, **request_fields)
     if resources is None:
         broker = Broker()
         snapshot = live_snapshot(broker, load_settings())

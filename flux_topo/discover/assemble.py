@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from flux_topo.discover import products
-from flux_topo.discover.topology import Device, Memory, Topology, cpu_mask
+from flux_topo.discover.topology import Memory, Topology, cpu_mask
 from flux_topo.errors import InputError
 from flux_topo.model.idset import Ids
 from flux_topo.model.links import ranked_links
 from flux_topo.model.node import Gpu, GpuIdentity, LogicalId, Nic, NodeRecord, NumaNode
 from flux_topo.model.record import record_problems
-from flux_topo.system.pci import PciAddress, Unit
+from flux_topo.system.pci import Device, PciAddress, Unit
 from flux_topo.vendors import BY_ID
 
 

@@ -12,11 +12,12 @@ from typing import Any
 from flux_topo.discover import backends
 from flux_topo.discover.hwloc_ffi import ffi
 from flux_topo.discover.products import BASE_CLASSES
-from flux_topo.discover.topology import Device, Memory, Topology, cpu_mask
+from flux_topo.discover.topology import Memory, Topology, cpu_mask
 from flux_topo.errors import InputError, TopoError
 from flux_topo.model import idset
-from flux_topo.model.node import Core, PciAddress
+from flux_topo.model.node import Core
 from flux_topo.system import isolate
+from flux_topo.system.pci import Device, PciAddress
 
 MAX_CPUS = 1 << 16
 

@@ -8,10 +8,12 @@ from flux_topo import vendors
 from flux_topo.discover import assemble, libhwloc, products, sysfs
 from flux_topo.discover.here import default_root, host_name
 from flux_topo.discover.identity import node_id
-from flux_topo.discover.topology import Device, Topology
+from flux_topo.discover.topology import Topology
 from flux_topo.errors import InputError
 from flux_topo.files import StrPath, read_text
 from flux_topo.model.node import NodeRecord
+from flux_topo.system.kernel import PCI_DEVICES
+from flux_topo.system.pci import Device
 
 
 def discover(root: StrPath | None) -> NodeRecord:
@@ -24,7 +26,7 @@ def discover(root: StrPath | None) -> NodeRecord:
         topology = libhwloc.load_system(top)
     if not (xml and top == "/" and "FLUX_HWLOC_XMLFILE_NOT_THISSYSTEM" in os.environ):
         # A file's list of devices stands, unless it has none or a replaced root has its own bus.
-        own_bus = top != "/" and os.path.isdir(os.path.join(top, sysfs.PCI_DEVICES))
+        own_bus = top != "/" and os.path.isdir(os.path.join(top, PCI_DEVICES))
         file_lists = bool(xml and topology.devices) and not own_bus
         devices = _devices(top, topology, file_lists)
         links = vendors.read_links(top, filter(products.is_gpu, devices))

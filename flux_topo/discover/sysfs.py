@@ -6,22 +6,19 @@ import os
 import re
 
 from flux_topo.discover import products
-from flux_topo.discover.topology import Device, cpu_mask
+from flux_topo.discover.topology import cpu_mask
 from flux_topo.errors import InputError
 from flux_topo.model import idset
 from flux_topo.model.hostlist import natural_key
-from flux_topo.model.node import PciAddress
 from flux_topo.system import kernel
-from flux_topo.system.kernel import PCI_DEVICES as PCI_DEVICES
-from flux_topo.system.kernel import device_folder as device_folder
-from flux_topo.system.kernel import read as read
-from flux_topo.system.pci import BUS
+from flux_topo.system.kernel import PCI_DEVICES, read
+from flux_topo.system.pci import BUS, Device, PciAddress
 
 # These hold a device for a virtual machine, so no job can open it.
 _PASSTHROUGH = re.compile(r".*vfio[-_]pci|pci-stub")
 
 
-def entries(*parts: str) -> list[str]:
+def _entries(*parts: str) -> list[str]:
     """The names in a directory, with 2 before 10. Empty if it is absent."""
     return sorted(kernel.names(*parts), key=natural_key)
 
@@ -29,7 +26,7 @@ def entries(*parts: str) -> list[str]:
 def devices(root: str, numa_cpus: dict[int, int]) -> list[Device]:
     """The GPUs and NICs under `root`. `numa_cpus` has the CPUs of each NUMA node."""
     found = []
-    for name in entries(root, PCI_DEVICES):
+    for name in _entries(root, PCI_DEVICES):
         folder = os.path.join(root, PCI_DEVICES, name)
         pci_class = _hex(folder, "class") >> 8
         if pci_class >> 8 not in products.BASE_CLASSES:
@@ -38,7 +35,7 @@ def devices(root: str, numa_cpus: dict[int, int]) -> list[Device]:
             PciAddress.parse(name), pci_class, _hex(folder, "vendor"), _hex(folder, "device"), 0
         )
         if products.is_nic(device):
-            rdma_names, interfaces = tuple(entries(folder, "infiniband")), _interfaces(folder)
+            rdma_names, interfaces = tuple(_entries(folder, "infiniband")), _interfaces(folder)
             up = _is_up(folder, rdma_names, interfaces)
             device = device._replace(rdma_names=rdma_names, interfaces=interfaces, up=up)
         elif not products.is_gpu(device) or _is_for_guests(folder):
@@ -59,14 +56,14 @@ def _is_for_guests(folder: str) -> bool:
 
 
 def _interfaces(folder: str) -> tuple[str, ...]:
-    below = [name for name in entries(folder) if name.startswith("virtio")]
-    return tuple(name for part in ["", *below] for name in entries(folder, part, "net"))
+    below = [name for name in _entries(folder) if name.startswith("virtio")]
+    return tuple(name for part in ["", *below] for name in _entries(folder, part, "net"))
 
 
 def _is_up(folder: str, rdma_names: tuple[str, ...], interfaces: tuple[str, ...]) -> bool | None:
     """Whether a NIC has a port that is up. etc/shell/topo/bind/nics.lua has the same rule."""
     ports = [f"{folder}/infiniband/{name}/ports" for name in rdma_names]
-    if states := [s for top in ports for n in entries(top) if (s := read(top, n, "state"))]:
+    if states := [s for top in ports for n in _entries(top) if (s := read(top, n, "state"))]:
         return any(state.startswith("4") for state in states)
     states = [s for name in interfaces if (s := read(folder, "net", name, "operstate"))]
     return any(state in ("up", "unknown") for state in states) if states else None
@@ -83,5 +80,5 @@ def _local_cpus(folder: str, numa_cpus: dict[int, int]) -> int:
         cpus = cpu_mask(idset.parse(read(folder, "local_cpulist") or ""))
     except InputError as error:
         raise InputError(f"{folder}/local_cpulist: {error}") from None
-    node = read(folder, "numa_node") or ""
-    return cpus or (numa_cpus.get(int(node), 0) if re.fullmatch(r"[0-9]{1,9}", node) else 0)
+    node = kernel.numa_node(folder)
+    return cpus or (0 if node is None else numa_cpus.get(node, 0))

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from flux_topo.model.node import Core
-from flux_topo.system.pci import Device as Device
-from flux_topo.system.pci import Speeds
+from flux_topo.system.pci import Device, Speeds
 
 
 class Memory(NamedTuple):

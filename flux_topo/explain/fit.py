@@ -40,8 +40,7 @@ def fit(
     best = demand.rungs[0].placement if demand.shape.gpus else "plain"
     answer = replace(answer, verdict="not-now", placement=best, note=demand.note)
     closed = queues.closed_queue(broker, request.queue, submitting=True) if broker else []
-    ahead = queues.jobs_ahead(broker, request.queue) if broker else None
-    behind = [ahead.cause] if ahead else []
+    behind, blocked = queues.jobs_ahead(broker, request.queue) if broker else ([], False)
     room = room_for(demand, snapshot)
     if room is None:
         causes = shortage(request, demand, snapshot)
@@ -52,7 +51,7 @@ def fit(
     answer = replace(answer, nodes=snapshot.cluster.resources.hostlist(room.ranks))
     if demand.shape.gpus and room.rung.placement != best:
         answer = replace(answer, placement=room.rung.placement, note=_NOT_FREE)
-    if closed or (ahead and ahead.blocking):
+    if closed or blocked:
         return replace(answer, causes=(*closed, *behind))
     doubts = behind if room.sure else [LANE_TAKEN, *behind]
     return replace(answer, verdict="now", certain=not doubts, causes=tuple(doubts))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from flux_topo.explain.answer import Cause
 from flux_topo.explain.demand import Demand
@@ -19,12 +19,6 @@ from flux_topo.placement.request import Shape
 from flux_topo.text import counted
 
 _DEFAULT_URGENCY = 16
-
-
-class Ahead(NamedTuple):
-    cause: Cause
-    #: No job may pass them. Otherwise one may, if it delays none that has a reservation.
-    blocking: bool
 
 
 def closed_queue(broker: Broker, queue: str | None, *, submitting: bool) -> list[Cause]:
@@ -44,8 +38,13 @@ def closed_queue(broker: Broker, queue: str | None, *, submitting: bool) -> list
     return causes
 
 
-def jobs_ahead(broker: Broker, queue: str | None, job: int | None = None) -> Ahead | None:
-    """The waiting jobs that come before `job`, or before a new one of the default urgency."""
+def jobs_ahead(
+    broker: Broker, queue: str | None, job: int | None = None
+) -> tuple[list[Cause], bool]:
+    """Name the waiting jobs that come before `job`, or before a new one of the default urgency.
+
+    The flag is True if no job may pass them. Otherwise one may, if it delays no reservation.
+    """
     urgency = {j["id"]: j["urgency"] for j in jobs.listings(broker, jobs.SCHED, ["urgency"])}
     if queues := _optional(fluxion.queue_stats, broker):
         # Fluxion's own order, which also counts the jobs that private mode hides.
@@ -61,11 +60,11 @@ def jobs_ahead(broker: Broker, queue: str | None, job: int | None = None) -> Ahe
     else:
         order = order[: order.index(job)] if job in order else []
     if not order:
-        return None
+        return [], False
     first = f" (the first is {jobid.encode(order[0])})" if order[0] in urgency else ""
     rule = "jobs start in order" if blocking else "it may start only if it delays no reservation"
     text = f"It is behind {counted(len(order), 'waiting job')}{first}, and {rule}."
-    return Ahead(Cause("jobs-ahead", text), blocking)
+    return [Cause("jobs-ahead", text)], blocking
 
 
 def _parent(broker: Broker, queue: str | None) -> str:
@@ -112,7 +111,7 @@ def over_time(duration: float, queue: str | None, snapshot: Snapshot) -> Cause |
 
 
 def _optional(ask: Callable[[Broker], Any], broker: Broker) -> Any:
-    """None when the service is not loaded, or private mode keeps it from us."""
+    """Return the answer, or None if the service is not loaded or private mode keeps it from us."""
     try:
         return ask(broker)
     except RpcError as error:

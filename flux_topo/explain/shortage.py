@@ -161,15 +161,11 @@ def _scattered(demand: Demand, snapshot: Snapshot, enough: str) -> Cause:
         if shape.nodes:
             needs = f"{counted(shape.nodes, 'node')} with room for {needs}"
         needs += f"; {_progress(demand, snapshot)}"
-    if shape.gpus and room_for(demand, _cores_freed(snapshot)):
+    cores_freed = {rank: use._replace(cores=frozenset()) for rank, use in snapshot.nodes.items()}
+    if shape.gpus and room_for(demand, replace(snapshot, nodes=cores_freed)):
         text = f"{enough}, but other jobs have the cores beside them. It needs {needs}."
         return Cause("no-local-cores", text)
     return Cause("fragmented", f"Fragmentation: {enough}, but split up. It needs {needs}.")
-
-
-def _cores_freed(snapshot: Snapshot) -> Snapshot:
-    nodes = {rank: usage._replace(cores=frozenset()) for rank, usage in snapshot.nodes.items()}
-    return replace(snapshot, nodes=nodes)
 
 
 def _progress(demand: Demand, snapshot: Snapshot) -> str:

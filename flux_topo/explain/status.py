@@ -13,7 +13,7 @@ from flux_topo.explain.demand import planned_or_none
 from flux_topo.explain.options import in_queue
 from flux_topo.explain.room import fits, startable_jobs
 from flux_topo.explain.snapshot import Snapshot, Usage
-from flux_topo.explain.stranded import stranded_on
+from flux_topo.explain.stranded import CAUSES, stranded_on
 from flux_topo.flux.health_service import QUARANTINE
 from flux_topo.graph.places import places_of
 from flux_topo.model import idset
@@ -125,7 +125,7 @@ def node_statuses(ranks: Iterable[int], snapshot: Snapshot) -> tuple[NodeStatus,
     def look(usage: Usage) -> tuple[tuple[str, ...], dict[str, int], tuple[DomainStatus, ...]]:
         node = usage.kind.node_class
         pools = {node.gpu_by_id[gpu].pool for gpu in usage.kind.gpus} if node else ()
-        counts = stranded_on(usage, cluster.settings.placement.large_gpus)._asdict()
+        counts = stranded_on(usage, cluster.settings.placement.large_gpus)
         domains = tuple(
             DomainStatus(
                 place.domain if node else None,
@@ -136,7 +136,7 @@ def node_statuses(ranks: Iterable[int], snapshot: Snapshot) -> tuple[NodeStatus,
             )
             for place in places_of(usage.kind)
         )
-        stranded = {cause.replace("_", "-"): count for cause, count in counts.items() if count}
+        stranded = {cause: count for cause, count in zip(CAUSES, counts) if count}
         return tuple(sorted(pools)), stranded, domains
 
     found = []

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from flux_topo.explain.snapshot import Usage
 from flux_topo.graph.places import Place, places_of
 
-
-class Stranded(NamedTuple):
-    #: Other jobs have the cores of their domain.
-    no_local_cores: int = 0
-    #: Enough for a large job, but in more domains than it would take on the idle node.
-    fragmented: int = 0
+CAUSES = "no-local-cores", "fragmented"
 
 
-def stranded_on(usage: Usage, large: int) -> Stranded:
-    """Count a node's stranded GPUs. A job of `large` GPUs or more is large."""
+def stranded_on(usage: Usage, large: int) -> tuple[int, int]:
+    """Count a node's stranded GPUs for each of CAUSES. A job of `large` GPUs or more is large.
+
+    A GPU has no local cores when other jobs have those of its domain. GPUs are fragmented when
+    they are enough for a large job, but in more domains than it would take on the idle node.
+    """
     idle = Usage(usage.kind)
     places = places_of(usage.kind)
     # A domain that has more GPUs than cores is not the fault of any job.
@@ -32,7 +30,7 @@ def stranded_on(usage: Usage, large: int) -> Stranded:
     for pool in pools:
         own = places_of(usage.kind, lambda gpu, pool=pool: gpu.pool == pool)  # type: ignore[misc]
         split += _split([_usable(p, usage) for p in own], [_usable(p, idle) for p in own], large)
-    return Stranded(starved, split)
+    return starved, split
 
 
 def _usable(place: Place, usage: Usage) -> int:

@@ -104,9 +104,9 @@ def _waiting(
 ) -> Answer:
     queue = listing.get("queue")
     stops = [*_own_causes(listing), *queues.closed_queue(broker, queue, submitting=False)]
-    ahead = queues.jobs_ahead(broker, queue, listing["id"])
-    others = [*([ahead.cause] if ahead else []), *_reservation(listing)]
-    sure = bool(stops or (ahead and ahead.blocking))
+    behind, blocked = queues.jobs_ahead(broker, queue, listing["id"])
+    others = [*behind, *_reservation(listing)]
+    sure = bool(stops) or blocked
     if jobspec is None:
         return replace(answer, causes=(*stops, *others, _HIDDEN), certain=sure)
     snapshot = live_snapshot(broker, settings)
@@ -151,12 +151,11 @@ def _reservation(listing: Mapping[str, Any]) -> Iterator[Cause]:
 def job_listing(broker: Broker, job: int) -> dict[str, Any]:
     """All that `flux jobs` knows of the job."""
     try:
-        listing: dict[str, Any] = jobs.listing(broker, job)
+        return dict(jobs.listing(broker, job))
     except RpcError as error:
         if error.errno in (errno.ENOENT, errno.EPERM):
             raise InputError(f"this instance has no job {jobid.encode(job)} to show") from None
         raise
-    return listing
 
 
 def _jobspec(broker: Broker, job: int) -> Any:

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from flux_topo.discover import products, sysfs
-from flux_topo.discover.topology import Device
 from flux_topo.health.check import FAIL, OK, WARN, Check, Unknown
+from flux_topo.system import kernel
+from flux_topo.system.pci import Device
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 #: What a device that has left the bus reads as: all bits set.
@@ -67,18 +68,18 @@ def nic_ports(root: str, least: int) -> Check:
 
 
 def _devices(root: str) -> list[Device]:
-    if not os.path.isdir(os.path.join(root, sysfs.PCI_DEVICES)):
-        raise Unknown(f"cannot read /{sysfs.PCI_DEVICES}")
+    if not os.path.isdir(os.path.join(root, kernel.PCI_DEVICES)):
+        raise Unknown(f"cannot read /{kernel.PCI_DEVICES}")
     return sysfs.devices(root, {})
 
 
 def _read_links(root: str, device: Device) -> Iterator[_Link]:
-    endpoint = os.path.realpath(sysfs.device_folder(root, device.pci))
+    endpoint = os.path.realpath(kernel.device_folder(root, device.pci))
     # Reading the link of a suspended device would wake it, and find the link still training.
-    if sysfs.read(endpoint, "power/runtime_status") == "suspended":
+    if kernel.read(endpoint, "power/runtime_status") == "suspended":
         return
     # Some AMD GPUs drop lanes at idle, and list the widths at which they do.
-    idle = set(map(float, re.findall(r", x([0-9]+)", sysfs.read(endpoint, "pp_dpm_pcie") or "")))
+    idle = set(map(float, re.findall(r", x([0-9]+)", kernel.read(endpoint, "pp_dpm_pcie") or "")))
     idle = {width for width in idle if width < max(idle)}
     for height, ends in enumerate(_links(endpoint)):
         role = device.vendor_id, device.device_id, height
@@ -109,7 +110,7 @@ def _designed_width(root: str, link: _Link, links: list[_Link]) -> float:
 
 
 def _is_virtual(root: str) -> bool:
-    return bool(re.search(r"(?m)^flags.*\bhypervisor\b", sysfs.read(root, "proc/cpuinfo") or ""))
+    return bool(re.search(r"(?m)^flags.*\bhypervisor\b", kernel.read(root, "proc/cpuinfo") or ""))
 
 
 def _links(folder: str) -> Iterator[list[str]]:
@@ -133,5 +134,5 @@ def _state(ends: list[str], what: str) -> tuple[float | None, float | None]:
 
 
 def _figure(folder: str, name: str) -> float | None:
-    match = re.match(r"[0-9]{1,3}(\.[0-9]+)?", sysfs.read(folder, name) or "")
+    match = re.match(r"[0-9]{1,3}(\.[0-9]+)?", kernel.read(folder, name) or "")
     return float(match[0]) if match else None

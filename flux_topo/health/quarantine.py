@@ -15,7 +15,7 @@ from flux_topo.flux import health_service, kvs
 from flux_topo.flux.broker import Broker, run_flux
 from flux_topo.health import drains
 from flux_topo.health.check import FAIL, OK
-from flux_topo.health.drains import Drain, Drains
+from flux_topo.health.drains import Drains
 from flux_topo.health.preflight import Report, failures, gpus_differ
 from flux_topo.settings.health import HealthSettings
 
@@ -74,13 +74,8 @@ def recheck(settings: HealthSettings) -> Iterator[str]:
     if not ours:
         return
 
-    def fault(rank: int) -> str | None:
-        if rank not in state.online:
-            return "it is offline"
-        return _fault(rank, ours[rank], settings.timeout)
-
     with ThreadPoolExecutor(_PARALLEL) as pool:
-        faults = dict(zip(ours, pool.map(fault, ours)))
+        faults = dict(zip(ours, pool.map(lambda r: _fault(state, r, settings.timeout), ours)))
     # A count belongs to one drain, so a node that is drained anew starts from none.
     keys = {rank: f"{rank}@{drain.timestamp:.0f}" for rank, drain in ours.items()}
     before = _read_counts(broker)
@@ -96,8 +91,10 @@ def recheck(settings: HealthSettings) -> Iterator[str]:
         yield f"{hosts[rank].name} {'returns' if rank in lifted else 'stays drained'}: {progress}"
 
 
-def _fault(rank: int, drain: Drain, timeout: float) -> str | None:
+def _fault(state: Drains, rank: int, timeout: float) -> str | None:
     """Run preflight on `rank`. Return why the node is not clean, or None."""
+    if rank not in state.online:
+        return "it is offline"
     try:
         output = run_flux(
             *("exec", "--noinput", "--dir=/", f"--rank={rank}"),
@@ -112,7 +109,7 @@ def _fault(rank: int, drain: Drain, timeout: float) -> str | None:
         return "flux-topo preflight printed no report there"
     for check in checks:
         # What the node was drained for must be seen to pass: "unknown" and "warn" are not enough.
-        blamed = f" {check['name']}: " in drain.reason
+        blamed = f" {check['name']}: " in state.by_rank[rank].reason
         if check["status"] == FAIL or (blamed and check["status"] != OK):
             return f"{check['name']}: {check['detail']}"
     return None

@@ -79,23 +79,22 @@ def parsable_records(lines: Sequence[str], start: int, name: str) -> Records:
         elif len(cells) < len(header) and len(cells) - 1 in free and number < last:
             unfinished = text + "\n"  # The free text has a line break.
         else:
-            try:
-                yield f"line {number}", _parsable_row(header, free, cells)
-            except InputError as error:
-                raise InputError(f"{name}, line {number}: {error}") from None
+            where = f"line {number}"
+            yield where, _parsable_row(header, free, cells, f"{name}, {where}")
 
 
 def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in line.split("|")]
 
 
-def _parsable_row(header: list[str], free: list[int], cells: list[str]) -> dict[str, str]:
+def _parsable_row(header: list[str], free: list[int], cells: list[str], at: str) -> dict[str, str]:
     """Return a row by column. Extra cells are parts of a free text that has "|" in it."""
     extra = len(cells) - len(header)
     if not extra:
         return dict(zip(header, cells))
+    problem = f"{at}: expected {len(header)} fields, found {len(cells)}"
     if extra < 0 or not free:
-        raise InputError(f"expected {len(header)} fields, found {len(cells)}")
+        raise InputError(problem)
     rows = [
         dict(zip(header, [*cells[:i], "|".join(cells[i : i + extra + 1]), *cells[i + extra + 1 :]]))
         for i in free
@@ -104,8 +103,8 @@ def _parsable_row(header: list[str], free: list[int], cells: list[str]) -> dict[
     if len({(row["NodeList"], row["State"], row.get("JobID")) for row in rows}) != 1:
         columns = " or ".join(header[i] for i in free)
         raise InputError(
-            f"expected {len(header)} fields, found {len(cells)}, and cannot tell which '|' is "
-            f"part of {columns}; export without these columns, or with sacct --json"
+            f"{problem}, and cannot tell which '|' is part of {columns}; "
+            "export without these columns, or with sacct --json"
         )
     return rows[0]
 

@@ -10,35 +10,26 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from flux_topo.discover.sysfs import entries, read
 from flux_topo.health.check import FAIL, OK, Check, Unknown
+from flux_topo.system.kernel import names, numbered, read
 
 SAMPLE_SECONDS = 0.1
 _NODES = "sys/devices/system/node"
 _NUMBER = r"([0-9]{1,20}(?:\.[0-9]+)?)"
 
 
-class _Process(NamedTuple):
-    name: str
-    state: str
-    parent: int
-
-
 def load(root: str, limit: float) -> Check:
     pattern = rf"^{_NUMBER} \S+ \S+ {_NUMBER}/"
-    average, _ = _numbers(root, "proc/loadavg", pattern)
+    average = _numbers(root, "proc/loadavg", pattern)[0]
     cpus = len(re.findall(r"^cpu[0-9]+ ", _text(root, "proc/stat"), re.MULTILINE))
     if not cpus:
         raise Unknown("/proc/stat lists no CPU")
     if average / cpus > limit and _pause(root):
-        _, now = _numbers(root, "proc/loadavg", pattern)
+        now = _numbers(root, "proc/loadavg", pattern)[1]
         # Load counts uninterruptible sleepers too. Our own checks are no load on the node.
-        for process in _processes(root):
-            now += (process.state == "D") - (
-                process.state == "R" and process.parent == os.getppid()
-            )
+        for _, state, parent in _processes(root):
+            now += (state == "D") - (state == "R" and parent == os.getppid())
         average = min(average, max(now, 0))
     return _at_most(average / cpus, limit, "", "per CPU")
 
@@ -67,8 +58,8 @@ def pressure(root: str, resource: str, limit: float) -> Check:
 
 def free_memory(root: str, limit: float) -> Check:
     shares = {}
-    for node in filter(re.compile(r"node[0-9]+").fullmatch, entries(root, _NODES)):
-        folder = f"{_NODES}/{node}"
+    for node in numbered(os.path.join(root, _NODES), "node"):
+        folder = f"{_NODES}/node{node}"
         text = _text(root, f"{folder}/meminfo")
         kib = {k: int(v) for k, v in re.findall(r"(\S+): +([0-9]{1,20}) kB", text)}
         if "MemTotal" not in kib or "MemFree" not in kib:
@@ -77,7 +68,7 @@ def free_memory(root: str, limit: float) -> Check:
         total = kib["MemTotal"] - _huge_kib(os.path.join(root, folder, "hugepages"))
         usable = ("MemFree", "Active(file)", "Inactive(file)", "SReclaimable")
         if total > 0:
-            shares[node[4:]] = min(100 * sum(kib.get(name, 0) for name in usable) / total, 100)
+            shares[node] = min(100 * sum(kib.get(name, 0) for name in usable) / total, 100)
     if not shares:
         raise Unknown(f"/{_NODES} lists no memory")
     low = [node for node in shares if shares[node] < limit] or [min(shares, key=shares.__getitem__)]
@@ -90,7 +81,7 @@ def free_memory(root: str, limit: float) -> Check:
 
 def jobs_are_running(root: str) -> bool:
     """Asks the node, not the job manager, which every node of a large job would ask at once."""
-    return any(process.name == "flux-shell" for process in _processes(root))
+    return any(name == "flux-shell" for name, _, _ in _processes(root))
 
 
 def _at_most(value: float, limit: float, unit: str, words: str) -> Check:
@@ -106,15 +97,16 @@ def _pause(root: str) -> bool:
     return read(root, "proc/stat") != before
 
 
-def _processes(root: str) -> Iterator[_Process]:
+def _processes(root: str) -> Iterator[tuple[str, str, int]]:
+    """Yield the name, the state and the parent of each process."""
     for pid in filter(str.isdigit, os.listdir(os.path.join(root, "proc"))):
         stat = re.match(r"[0-9]+ \((.*)\) (\S) ([0-9]+) ", read(root, "proc", pid, "stat") or "")
         if stat:
-            yield _Process(stat[1], stat[2], int(stat[3]))
+            yield stat[1], stat[2], int(stat[3])
 
 
 def _huge_kib(folder: str) -> int:
-    pools = (re.fullmatch(r"hugepages-([0-9]+)kB", name) for name in entries(folder))
+    pools = (re.fullmatch(r"hugepages-([0-9]+)kB", name) for name in names(folder))
     return sum(int(p[1]) * int(read(folder, p[0], "nr_hugepages") or 0) for p in pools if p)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import lru_cache
 from itertools import product
 
@@ -40,7 +39,7 @@ def linked_sets(record: NodeRecord) -> tuple[Ids, ...]:
 def _card_sets(
     links: tuple[Link, ...], homes: tuple[tuple[PciAddress, Ids], ...]
 ) -> list[tuple[PciAddress, ...]]:
-    numa: Mapping[PciAddress, Ids] = dict(homes)
+    numa = dict(homes)
     strength = {frozenset(link[:2]): link.strength for link in links}
     groups: list[tuple[PciAddress, ...]] = [(card,) for card in numa]
     found: set[tuple[PciAddress, ...]] = set()

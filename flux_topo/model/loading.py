@@ -12,14 +12,6 @@ from flux_topo.jsonstream import Keys, Sink, parse_in_batches
 from flux_topo.model import class_table
 from flux_topo.model.resources import ResourceSet
 
-_GRAPH_LISTS: list[Keys] = [
-    (*above, "graph", key) for above in ((), ("scheduling",)) for key in ("nodes", "edges")
-]
-
-
-def _discard(batch: list[Any], first: int) -> None:
-    pass
-
 
 def read_resources(path: StrPath) -> ResourceSet:
     """Read the R in `path`."""
@@ -41,7 +33,9 @@ def read_table(path: StrPath, tag: str) -> class_table.Table | None:
     return None
 
 
-def parse_without_graph(text: str, name: str, vertices: Sink = _discard) -> Any:
+def parse_without_graph(text: str, name: str, vertices: Sink = lambda *_: None) -> Any:
     """Parse JSON from `name`. Pass the vertices of its graph to `vertices`, and drop the edges."""
-    sinks = {keys: vertices if keys[-1] == "nodes" else _discard for keys in _GRAPH_LISTS}
+    sinks: dict[Keys, Sink] = {}
+    for graph in ("graph",), ("scheduling", "graph"):
+        sinks |= {(*graph, "nodes"): vertices, (*graph, "edges"): lambda *_: None}
     return class_table.completed(parse_in_batches(text, name, sinks))

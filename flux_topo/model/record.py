@@ -9,19 +9,8 @@ from typing import Any
 from flux_topo.errors import InputError
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
-from flux_topo.model.node import (
-    VENDORS,
-    Core,
-    Gpu,
-    GpuIdentity,
-    Link,
-    LogicalId,
-    Nic,
-    NodeRecord,
-    NumaNode,
-    PciAddress,
-)
-from flux_topo.system.pci import BUS
+from flux_topo.model.node import VENDORS, Core, Gpu, Link, LogicalId, Nic, NodeRecord, NumaNode
+from flux_topo.system.pci import BUS, GpuIdentity, PciAddress
 from flux_topo.vendors import BY_ID
 
 VERSION = 1

@@ -37,6 +37,12 @@ def device_folder(root: str, pci: PciAddress) -> str:
     return os.path.join(root, PCI_DEVICES, str(pci))
 
 
+def numa_node(folder: str) -> int | None:
+    """Return the NUMA node of a device, or None if the firmware does not say."""
+    node = read(folder, "numa_node") or ""
+    return int(node) if re.fullmatch(r"[0-9]{1,9}", node) else None
+
+
 def driver(folder: str) -> str:
     """The name of the driver that holds a device, or ""."""
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -15,11 +15,7 @@ from flux_topo.model.record import KIND, check_record_version, parse_record, rec
 from flux_topo.model.resources import ResourceSet
 from flux_topo.validate.graph import Graph
 from flux_topo.validate.labels import label_problems, labelled
-from flux_topo.validate.resources import (
-    class_problems,
-    disagreements,
-    resources_of,
-)
+from flux_topo.validate.resources import class_problems, disagreements, resources_of
 from flux_topo.validate.schema import schema_problems
 from flux_topo.validate.tables import MAX_PROBLEMS, Tables
 
@@ -76,12 +72,12 @@ def _has_graph(document: Any) -> bool:
     return isinstance(document.get("scheduling"), dict) and "graph" in document["scheduling"]
 
 
-def _record_steps(document: Any) -> Iterator[Iterator[str]]:
+def _record_steps(document: Any) -> Iterator[Iterable[str]]:
     yield schema_problems(document, "node")
     yield record_problems(parse_record(document))
 
 
-def _graph_steps(document: Any, tables: Tables) -> Iterator[Iterator[str]]:
+def _graph_steps(document: Any, tables: Tables) -> Iterator[Iterable[str]]:
     yield chain(schema_problems(document, "jgf"), tables.schema_problems)
     graph = Graph(tables)
     yield graph.problems(needs_ranks=False)
@@ -90,7 +86,7 @@ def _graph_steps(document: Any, tables: Tables) -> Iterator[Iterator[str]]:
     yield class_problems(resources, graph)
 
 
-def _r_steps(document: Any, tables: Tables) -> Iterator[Iterator[str]]:
+def _r_steps(document: Any, tables: Tables) -> Iterator[Iterable[str]]:
     yield chain(schema_problems(document, "r"), tables.schema_problems)
     stored = ResourceSet.from_json(document, "execution", as_stored=True)
     resources = labelled(stored, document)
@@ -102,7 +98,7 @@ def _r_steps(document: Any, tables: Tables) -> Iterator[Iterator[str]]:
         yield disagreements(stored, graph, tables.where)
         yield class_problems(resources, graph)
         if "writer" in document["scheduling"] and not graph.is_allocation():
-            yield iter(["scheduling.writer: must be absent, or Fluxion does not load the graph"])
+            yield ["scheduling.writer: must be absent, or Fluxion does not load the graph"]
 
 
 def _stray_properties(properties: dict[str, str], resources: ResourceSet) -> Iterator[str]:

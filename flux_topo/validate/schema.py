@@ -117,8 +117,7 @@ def _validator(reference: str) -> Any:
 
 
 def _place(path: Iterable[str | int]) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:40]}" for step in path)
-    return "".join(steps)
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step[:40]}" for step in path)
 
 
 def _complaint(error: ValidationError) -> str:

@@ -123,11 +123,7 @@ class Amd(Vendor):
 
     def indexed(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
         """ROCr counts the KFD nodes that it can open, and HIP counts what ROCr's mask leaves."""
-        by_location = {
-            unit.pci._replace(function=unit.pci.function + (unit.partition or 0)): unit
-            for gpu in gpus
-            for unit in gpu.identities
-        }
+        by_location = {_location(unit): unit for gpu in gpus for unit in gpu.identities}
         nodes, _ = _read_kfd(root)
         opened = (n.location for n in nodes or () if kernel.can_open(root, n.render))
         located = map(by_location.get, by_location if nodes is None else opened)
@@ -145,9 +141,8 @@ class Amd(Vendor):
         """Each partition has a render node of its own, which only KFD names."""
         if gpu.partition is None:
             return [*super().device_nodes(root, gpu), "/dev/kfd"]
-        location = gpu.pci._replace(function=gpu.pci.function + gpu.partition)
         nodes, _ = _read_kfd(root)
-        return [*(node.render for node in nodes or () if node.location == location), "/dev/kfd"]
+        return [*(n.render for n in nodes or () if n.location == _location(gpu)), "/dev/kfd"]
 
     def fake_files(self, gpu: Device, slot: Slot) -> dict[str, object]:
         pci, folder = gpu.pci, kernel.device_folder("", gpu.pci)
@@ -189,6 +184,11 @@ def _read_kfd(root: str) -> tuple[list[_Node] | None, bool]:
             uuid = f"{unique:016x}" if unique else None
             nodes.append(_Node(folder, location, uuid, render, facts.get("hive_id", 0)))
     return nodes if numbers else None, hidden
+
+
+def _location(gpu: GpuIdentity) -> PciAddress:
+    """Return the address by which KFD knows a GPU or partition."""
+    return gpu.pci._replace(function=gpu.pci.function + (gpu.partition or 0))
 
 
 def _units(gpu: Device, folder: str, nodes: Mapping[int, _Node], hidden: bool) -> tuple[Unit, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from typing import NamedTuple
 
 from flux_topo import vendors
@@ -11,38 +10,32 @@ from flux_topo.discover import products, sysfs
 from flux_topo.discover.here import default_root
 from flux_topo.errors import TopoError
 from flux_topo.files import StrPath
+from flux_topo.system import kernel
 from flux_topo.system.pci import Device, GpuIdentity, Unit
 
 
 class FoundGpu(NamedTuple):
     identity: GpuIdentity
-    vendor_id: int
-    device_id: int
-    mode: str
+    card: Device
+    unit: Unit
     #: None when the firmware does not say, or names a node without CPUs.
     numa: int | None
-    #: Its vendor's driver is loaded, and does not have it.
-    orphan: bool
-    uuid: str | None
-    #: What may explain a difference in how it is divided.
-    cause: str | None
 
 
 def read_devices(root: StrPath | None) -> tuple[list[FoundGpu] | None, str | None]:
     """The GPUs in the order of their identities, and what stands in the way of a full check."""
     top = default_root() if root is None else os.fspath(root)
-    if not sysfs.entries(top, sysfs.PCI_DEVICES):
-        return None, f"no PCI devices can be read under {os.path.join(top, sysfs.PCI_DEVICES)}"
+    if not kernel.names(top, kernel.PCI_DEVICES):
+        return None, f"no PCI devices can be read under {os.path.join(top, kernel.PCI_DEVICES)}"
     try:
         devices = read_cards(top)
     except TopoError as error:
         return None, str(error)
-    found = []
-    for device in devices:
-        numa, cause = _numa_node(top, device), device.note or device.doubt
-        for unit in device.units:
-            gpu = GpuIdentity(device.pci, unit.partition), device.vendor_id, device.device_id
-            found.append(FoundGpu(*gpu, unit.mode, numa, device.orphan, unit.uuid, cause))
+    found = [
+        FoundGpu(identity, card, unit, _numa_node(top, card))
+        for card in devices
+        for identity, unit in zip(card.identities, card.units)
+    ]
     return found, next((device.doubt for device in devices if device.doubt), None)
 
 
@@ -55,7 +48,7 @@ def read_cards(root: str) -> list[Device]:
 def _answers(root: str, device: Device) -> bool:
     """A device that has fallen off the bus stays in sysfs, and reads as all ones."""
     try:
-        with open(os.path.join(sysfs.device_folder(root, device.pci), "config"), "rb", 0) as config:
+        with open(f"{kernel.device_folder(root, device.pci)}/config", "rb", 0) as config:
             # The first four bytes are all ones on a healthy virtual function too.
             return config.read(12) != b"\xff" * 12
     except OSError:
@@ -63,9 +56,7 @@ def _answers(root: str, device: Device) -> bool:
 
 
 def _numa_node(root: str, device: Device) -> int | None:
-    node = sysfs.read(sysfs.device_folder(root, device.pci), "numa_node") or ""
-    if not re.fullmatch(r"[0-9]{1,9}", node):
+    node = kernel.numa_node(kernel.device_folder(root, device.pci))
+    if node is None or kernel.read(root, f"sys/devices/system/node/node{node}/cpulist") == "":
         return None
-    return (
-        None if sysfs.read(root, f"sys/devices/system/node/node{node}/cpulist") == "" else int(node)
-    )
+    return node
