@@ -10,19 +10,19 @@ def counted(count: int, noun: str) -> str:
 
 
 def size(count: int | None) -> str:
-    """Bytes in whole GiB, or in MiB below that. "" when unknown."""
+    """Write bytes in whole GiB, or in MiB below that. "" when unknown."""
     if not count:
         return ""
     return f"{count / 2**30:.0f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
 
 
 def printable(text: str) -> str:
-    """`text` without what would steer a terminal or break XML."""
+    """Replace each character that could steer a terminal or break XML with "?"."""
     return "".join(c if c.isprintable() else "?" for c in text)
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
-    """A line for each row. Columns in `right` are flush right, and empty ones are left out."""
+    """Return a line for each row, without empty columns. Those in `right` are flush right."""
     widths = [max(map(len, column)) for column in zip(*rows)]
     return [
         "  ".join(

@@ -63,13 +63,13 @@ def command(ctx: click.Context, record: str | None, as_json: bool, hook: str | N
             return
         stop = hook == "prolog" and settings.health.stop_job
         job = os.getenv("FLUX_JOB_ID") if stop else None
-        if news := quarantine(settings.health, check, host, job):
-            click.echo(f"flux-topo: {host} is {news}", err=True)
+        if message := quarantine(settings.health, check, host, job):
+            click.echo(f"flux-topo: {host} is {message}", err=True)
             ctx.exit(1)
         return
     report = check()
     if as_json:
-        about = {"version": 1, "host": host, "node_id": _id(root, settings)}
+        about = {"version": 1, "host": host, "node_id": _node_id(root, settings)}
         checks = [{"name": name, **result._asdict()} for name, result in report.items()]
         click.echo(
             json.dumps(about | {"healthy": not failures(report), "checks": checks}, indent=2)
@@ -80,7 +80,7 @@ def command(ctx: click.Context, record: str | None, as_json: bool, hook: str | N
     ctx.exit(1 if failures(report) else 0)
 
 
-def _id(root: str, settings: Settings) -> str | None:
+def _node_id(root: str, settings: Settings) -> str | None:
     """Read the node id in a probe, because a hung network driver would block the read."""
     found = Probe(lambda: Check("", node_id(root) or ""), settings.health.timeout).result()
     return None if found.status else found.detail or None

@@ -16,26 +16,26 @@ if TYPE_CHECKING:
 
 
 def discover_xml_text(text: str, name: str) -> NodeRecord:
-    """The node that hwloc XML describes. Messages call it `name`."""
+    """Read the node that hwloc XML describes. Messages call it `name`."""
     from flux_topo.discover import assemble, libhwloc
 
     return assemble.node_record(libhwloc.load_xml(text, name), name)
 
 
 def discover_live(root: StrPath | None = None) -> NodeRecord:
-    """This node, with sys and proc read under `root`: by default $FLUX_TOPO_SYSROOT, else /."""
+    """Read this node, with sys and proc under `root`: by default $FLUX_TOPO_SYSROOT, else /."""
     from flux_topo.discover import live
 
     return live.discover(root)
 
 
 def read_node(path: StrPath) -> NodeRecord:
-    """The node in a file that is either hwloc XML or a node record."""
+    """Read the node in a file that is either hwloc XML or a node record."""
     return _parse_node(read_text(path), display_name(path))
 
 
 def read_node_or_resources(path: StrPath) -> NodeRecord | ResourceSet:
-    """What is in a file that is hwloc XML, a node record or R."""
+    """Read a file that is hwloc XML, a node record or R."""
     from flux_topo.model.loading import parse_without_graph
     from flux_topo.model.record import record_from_json
     from flux_topo.model.resources import ResourceSet
@@ -52,7 +52,7 @@ def read_node_or_resources(path: StrPath) -> NodeRecord | ResourceSet:
 
 
 def _parse_node(text: str, name: str) -> NodeRecord:
-    """The node in text that is either hwloc XML or a node record."""
+    """Parse the node in text that is either hwloc XML or a node record."""
     from flux_topo.model.record import KIND, record_from_json
 
     if _is_json(text) or f'"{KIND}"' in text:
@@ -63,6 +63,6 @@ def _parse_node(text: str, name: str) -> NodeRecord:
 
 
 def _is_json(text: str) -> bool:
-    """Tells JSON from XML, which may stand below a banner such as ``[login1] Welcome``."""
+    """Tell JSON from XML, which may stand below a banner such as ``[login1] Welcome``."""
     head = text[:4096].lstrip()
     return head.startswith(("{", "[")) and "<?xml" not in head and "<topology" not in head

@@ -16,16 +16,16 @@ from flux_topo.vendors import BY_ID
 
 
 def node_record(topology: Topology, name: str, node_id: str | None = None) -> NodeRecord:
-    """The record of a topology that came from `name`."""
-    places = _Places(topology)
+    """Return the record of a topology that came from `name`."""
+    locality = _Locality(topology)
     devices = sorted(topology.devices, key=lambda device: device.pci)
-    gpus = _gpus(filter(products.is_gpu, devices), places)
+    gpus = _gpus(filter(products.is_gpu, devices), locality)
     record = NodeRecord(
         hostname=topology.hostname or None,
         cores=topology.cores,
-        numa=places.numa,
+        numa=locality.numa,
         gpus=gpus,
-        nics=tuple(_nic(device, places) for device in devices if products.is_nic(device)),
+        nics=tuple(_nic(device, locality) for device in devices if products.is_nic(device)),
         node_id=node_id,
         links=ranked_links(gpus, topology.links),
     )
@@ -34,7 +34,7 @@ def node_record(topology: Topology, name: str, node_id: str | None = None) -> No
     return record
 
 
-class _Places:
+class _Locality:
     """Turns sets of CPUs into cores and NUMA nodes."""
 
     def __init__(self, topology: Topology) -> None:
@@ -57,7 +57,7 @@ class _Places:
         )
 
     def near(self, cpus: int) -> tuple[Ids, Ids]:
-        """The cores and the NUMA nodes that are local to a device."""
+        """Return the cores and the NUMA nodes that are local to a device."""
         cores = _overlapping(self._cores, cpus)
         if not cores:  # They were cut off, but the node that held them may be there.
             return (), _overlapping(sorted(self._owners.items()), cpus)
@@ -70,7 +70,7 @@ def _overlapping(sets: Iterable[tuple[int, int]], cpus: int) -> Ids:
 
 
 def _cpu_owners(memories: Iterable[Memory]) -> dict[int, int]:
-    """hwloc gives HBM and CXL memory the CPUs beside it. The nearest ordinary node owns them."""
+    """Give each CPU to its nearest ordinary NUMA node. hwloc lists it under HBM and CXL too."""
 
     def precedence(memory: Memory) -> tuple[bool, int, int]:
         return memory.kind not in ("", "DRAM"), bin(memory.cpus).count("1"), memory.os_index
@@ -84,10 +84,10 @@ def _cpu_owners(memories: Iterable[Memory]) -> dict[int, int]:
     return owners
 
 
-def _gpus(devices: Iterable[Device], places: _Places) -> tuple[Gpu, ...]:
+def _gpus(devices: Iterable[Device], locality: _Locality) -> tuple[Gpu, ...]:
     gpus: list[Gpu] = []
     for device in devices:
-        cores, numa = places.near(device.cpus)
+        cores, numa = locality.near(device.cpus)
         for unit in device.units or (Unit(),):
             gpus.append(
                 Gpu(
@@ -107,9 +107,9 @@ def _gpus(devices: Iterable[Device], places: _Places) -> tuple[Gpu, ...]:
     return tuple(gpus)
 
 
-def _nic(device: Device, places: _Places) -> Nic:
+def _nic(device: Device, locality: _Locality) -> Nic:
     name = next(filter(None, device.rdma_names + device.interfaces), None)
-    cores, numa = places.near(device.cpus)
+    cores, numa = locality.near(device.cpus)
     fabric = products.fabric(device)
     return Nic(
         device.pci, name, cores, numa, bool(fabric), fabric, device.up is False, device.buses
@@ -117,7 +117,7 @@ def _nic(device: Device, places: _Places) -> Nic:
 
 
 def gpu_devices(record: NodeRecord) -> list[Device]:
-    """The PCI functions of a record's GPUs, as a vendor's module takes them."""
+    """Return the PCI functions of a record's GPUs, as a vendor's module takes them."""
     devices: dict[PciAddress, Device] = {}
     for gpu in record.gpus:
         pci, partition = gpu.identity

@@ -24,11 +24,11 @@ class OsDevice(NamedTuple):
 
 
 def describe(device: Device, pci_model: str, listed: Iterable[OsDevice]) -> Device:
-    """`device`, with the names and units that its OS devices give."""
+    """Return `device`, with the names and units that its OS devices give."""
     entries = sorted(listed, key=lambda entry: natural_key(entry.name))
     compute: list[Listing] = []
     if vendor := BY_ID.get(device.vendor_id):
-        # One back end's several names are parts of the device. Two back ends' are the same thing.
+        # Several names from one back end are parts of the device. Other back ends repeat them.
         views = {
             name: [_listing(vendor, e) for e in entries if re.fullmatch(name + _NUMBER, e.name)]
             for name in (*vendor.backends, "opencl")

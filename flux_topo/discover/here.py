@@ -11,7 +11,7 @@ def host_name() -> str:
 
 
 def default_root(host: Callable[[], str] = host_name) -> str:
-    """What stands for / when sys, proc and dev are read.
+    """Return the folder that stands for / when sys, proc and dev are read.
 
     In a sandbox each node has its own, and only the broker knows which node this is. So `host` may
     ask Flux, and is called only then.

@@ -20,7 +20,7 @@ _BURNED_IN, _PORT_GUID, _ASSIGNED = "a", "b", "c"
 
 
 def node_id(root: StrPath = "/") -> str | None:
-    """16 hex digits for the node under `root`; None if it has no network card or machine id."""
+    """Return 16 hex digits for the node, or None if it has no network card or machine id."""
     names = re.findall(r"\n *([!-.0-9;-~]+):", read(os.fspath(root), "proc/net/dev") or "")
     addresses = (_address(os.path.join(root, "sys/class/net", name)) for name in names)
     key = min(filter(None, addresses), default="")
@@ -32,7 +32,7 @@ def node_id(root: StrPath = "/") -> str | None:
 
 
 def _address(interface: str) -> str | None:
-    """The kind and the digits of a built-in card's permanent address."""
+    """Return the kind and the digits of a built-in card's permanent address."""
 
     def has(name: str) -> bool:
         return os.path.exists(os.path.join(interface, name))
@@ -55,7 +55,7 @@ def _address(interface: str) -> str | None:
 
 
 def _digest(key: str) -> str:
-    """A hash that is exact in Lua's doubles. Its 64 bits cannot hold a machine id's 128."""
+    """Hash `key` with arithmetic that is exact in Lua. 64 bits cannot reveal a machine id's 128."""
     a, b, c = 1, 2, 3
     for byte in f"flux-topo{key}flux-topo".encode():
         a, b, c = b, c, (a + b * b + c * 40503 + byte) % _PRIME

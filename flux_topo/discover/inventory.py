@@ -15,7 +15,7 @@ _SUFFIXES = (".json", ".xml", ".json.gz", ".xml.gz")
 
 
 def inventory_files(directory: StrPath) -> dict[str, str]:
-    """The file of each host, HOST.json or HOST.xml, in the natural order of the names."""
+    """Return the file of each host, HOST.json or HOST.xml, in the natural order of the names."""
     try:
         names = sorted(os.listdir(directory))
     except OSError as error:
@@ -37,7 +37,7 @@ def inventory_files(directory: StrPath) -> dict[str, str]:
 def read_inventory(
     directory: StrPath, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> dict[str, NodeRecord]:
-    """The record of each host, in the natural order of the names."""
+    """Read the record of each host, in the natural order of the names."""
     files = inventory_files(directory)
     if not files:
         raise InputError(f"{os.fspath(directory)}: holds no HOST.json or HOST.xml files")

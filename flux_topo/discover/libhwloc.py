@@ -37,7 +37,7 @@ _NO_VENDOR_LIBRARIES = "-gl,-opencl,-cuda,-nvml,-rsmi,-levelzero"
 
 
 def load_xml(text: str, name: str) -> Topology:
-    """The topology in hwloc XML that came from `name`."""
+    """Load the topology in hwloc XML that came from `name`."""
     from flux_topo.discover.hwloc_xml import cut_out, normalize
     from flux_topo.discover.saved_links import in_xml
 
@@ -49,7 +49,7 @@ def load_xml(text: str, name: str) -> Topology:
 
 
 def load_system(root: str) -> Topology:
-    """The topology under `root`. The caller's CPU binding plays no part."""
+    """Load the topology under `root`. The caller's CPU binding plays no part."""
     # Any CPU may be offline, cpu0 too, and then has no topology folder.
     has_cpus = any(Path(root, _CPUS).glob("cpu[0-9]*/topology"))
     if root == "/":  # The x86 back end would visit each CPU, to learn what sysfs has said.
@@ -113,7 +113,7 @@ def _device(
 
 
 class _Walk:
-    """Lives in the child process, so it frees nothing and may change the environment."""
+    """Reads a topology in the child process, so it frees nothing and may change the environment."""
 
     def __init__(self, library: Any, xml: bytes | None, settings: dict[str, str]) -> None:
         # These would replace the source that was asked for, or cut it down to the caller's CPUs.

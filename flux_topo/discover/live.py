@@ -25,7 +25,7 @@ def discover(root: StrPath | None) -> NodeRecord:
     else:
         topology = libhwloc.load_system(top)
     if not (xml and top == "/" and "FLUX_HWLOC_XMLFILE_NOT_THISSYSTEM" in os.environ):
-        # A file's list of devices stands, unless it has none or a replaced root has its own bus.
+        # Keep an XML file's devices, unless it has none or a replaced root has its own PCI bus.
         own_bus = top != "/" and os.path.isdir(os.path.join(top, PCI_DEVICES))
         file_lists = bool(xml and topology.devices) and not own_bus
         devices = _devices(top, topology, file_lists)
@@ -34,12 +34,12 @@ def discover(root: StrPath | None) -> NodeRecord:
     return assemble.node_record(topology._replace(hostname=host_name()), xml or top, node_id(top))
 
 
-def _devices(root: str, topology: Topology, keep_unseen: bool) -> tuple[Device, ...]:
-    """The kernel says which devices there are, unless `keep_unseen`. hwloc says where they are."""
+def _devices(root: str, topology: Topology, from_file: bool) -> tuple[Device, ...]:
+    """Return the kernel's devices, or hwloc's if `from_file`, each with the facts of both."""
     listed = {_key(device): device for device in topology.devices}
     numa_cpus = {memory.os_index: memory.cpus for memory in topology.memories}
     seen = {_key(device): device for device in sysfs.devices(root, numa_cpus)}
-    present = {key: seen.get(key, listed[key]) for key in listed} if keep_unseen else seen
+    present = {key: seen.get(key, listed[key]) for key in listed} if from_file else seen
     gpus = vendors.read(root, filter(products.is_gpu, present.values()))
     present = present | {_key(gpu): gpu for gpu in gpus}
     return tuple(_merged(d, listed[key]) if key in listed else d for key, d in present.items())

@@ -19,12 +19,12 @@ _PASSTHROUGH = re.compile(r".*vfio[-_]pci|pci-stub")
 
 
 def _entries(*parts: str) -> list[str]:
-    """The names in a directory, with 2 before 10. Empty if it is absent."""
+    """Return the names in a directory, with 2 before 10. Empty if it is absent."""
     return sorted(kernel.names(*parts), key=natural_key)
 
 
 def devices(root: str, numa_cpus: dict[int, int]) -> list[Device]:
-    """The GPUs and NICs under `root`. `numa_cpus` has the CPUs of each NUMA node."""
+    """Return the GPUs and NICs under `root`. `numa_cpus` has the CPUs of each NUMA node."""
     found = []
     for name in _entries(root, PCI_DEVICES):
         folder = os.path.join(root, PCI_DEVICES, name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from flux_topo.explain.job_alignment import Landing
+from flux_topo.explain.job_alignment import JobAlignment
 from flux_topo.model.hostlist import brief
 from flux_topo.text import printable
 
@@ -24,7 +24,7 @@ class Cause:
 
 @dataclass(frozen=True)
 class Alternative:
-    #: In place of the request's sizes and --topo-* options. Its queue and constraints stay.
+    #: These replace the request's sizes and --topo-* options. Its queue and constraints stay.
     options: str
     #: Why it may not be aligned.
     note: str | None
@@ -36,19 +36,19 @@ class Answer:
     verdict: str
     #: The sizes and --topo-* options. None when they are hidden, or have no such form.
     request: str | None = None
-    #: The first is the main one. With "now", what could still hold it up.
+    #: The first is the main one. With "now", they say what could still delay the job.
     causes: tuple[Cause, ...] = ()
     #: Requests that there is room for now.
     alternatives: tuple[Alternative, ...] = ()
     #: False when the verdict or its first cause rests on something that we cannot see.
     certain: bool = True
-    #: What the rewrite makes of it; see `Plan`.
+    #: The placement that the rewrite chooses, and why it may not be aligned; see `Plan`.
     placement: str | None = None
     note: str | None = None
     #: The nodes that have room for it, or that it ran on.
     nodes: str | None = None
     job: str | None = None
-    landing: Landing | None = None
+    landing: JobAlignment | None = None
 
     @property
     def exit_status(self) -> int:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from flux_topo.errors import TopoError
-from flux_topo.explain.job_alignment import landing_of
+from flux_topo.explain.job_alignment import alignment_of
 from flux_topo.flux import health_service
 from flux_topo.flux.broker import Broker
 from flux_topo.model.resources import ResourceSet
@@ -34,7 +34,7 @@ class Counters:
         self._shapes: dict[int, Shape] = {}
         self._resources = lru_cache(1)(lambda _period: self._broker.resources())
         self._watchers = [
-            health_service.follow_jobs(handle, ("submit", "alloc", "exception"), self._hear),
+            health_service.follow_jobs(handle, ("submit", "alloc", "exception"), self._on_job),
             health_service.serve(handle, health_service.COUNTS, self._report, guests=True),
             health_service.serve(handle, health_service.COUNT_FAILURES, self._add, guests=False),
         ]
@@ -52,7 +52,7 @@ class Counters:
         self._failures.update((str(host), str(check)) for check in checks)
         self._handle.respond(message, {})
 
-    def _hear(self, entry: Mapping[str, Any]) -> None:
+    def _on_job(self, entry: Mapping[str, Any]) -> None:
         job = entry["id"]
         for event in entry["events"]:
             is_new = event["timestamp"] >= self._since
@@ -79,7 +79,7 @@ class Counters:
             for rank in filter(labels.__contains__, hosts):
                 ranks.setdefault(labels[rank], []).append(rank)
             granted = ResourceSet(hosts, {label: tuple(its) for label, its in ranks.items()})
-            self._starts[landing_of(granted, shape).alignment] += 1
+            self._starts[alignment_of(granted, shape).alignment] += 1
 
     def _count_exception(self, note: str) -> None:
         name = failed_gpu_check(note)

@@ -29,7 +29,7 @@ class Demand(NamedTuple):
 
 
 def submitted(jobspec: Mapping[str, Any], snapshot: Snapshot) -> Demand | None:
-    """The demand in a jobspec of the job manager's. None when its form is beyond us."""
+    """Return the demand of a submitted jobspec, or None if we cannot model its form."""
     system = jobspec["attributes"].get("system", {})
     results = results_of(jobspec)
     forms, resources = forms_of(jobspec)
@@ -48,7 +48,7 @@ def submitted(jobspec: Mapping[str, Any], snapshot: Snapshot) -> Demand | None:
 
 
 def planned(request: Request, snapshot: Snapshot) -> Demand:
-    """The demand that submitting `request` now would make. Raises NeverFits as that would."""
+    """Return the demand that `request` would make. Raises NeverFits if it would be refused."""
     assert request.shape
     cluster = snapshot.cluster
     chosen = plan(request, cluster) if snapshot.rewriting else Plan("prefer")

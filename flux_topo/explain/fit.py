@@ -1,4 +1,4 @@
-"""Would a request start now?"""
+"""Say whether a request would start now."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ _WORDS = {
     "no-gpus": "It has no GPUs, so there is nothing to align.",
 }
 _PLACEMENTS = "aligned", "split", "wide", "plain"
-_MOST_LINES = 24
+_MAX_LINES = 24
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Landing:
+class JobAlignment:
     alignment: str
     groups: tuple[Group, ...]
 
@@ -60,23 +60,24 @@ class Landing:
             for group in self.groups
             for part in group.parts
         ]
-        if len(rows) > _MOST_LINES:
-            rows[_MOST_LINES:] = ["--json lists the rest."]
+        if len(rows) > _MAX_LINES:
+            rows[_MAX_LINES:] = ["--json lists the rest."]
         return [_WORDS[self.alignment], *rows]
 
 
-def landing_of(granted: ResourceSet, shape: Shape | None = None) -> Landing:
-    """`granted` is a job's R, which carries the label that its nodes had when it started.
+def alignment_of(granted: ResourceSet, shape: Shape | None = None) -> JobAlignment:
+    """Return how well a job's cores and GPUs are aligned, and what it has of each domain.
 
+    `granted` is the job's R, which carries the label that its nodes had when it started.
     Without the `shape` of its slots, only the proportion of cores to GPUs counts.
     """
     groups = (Group(granted.hostlist(r), tuple(_parts(k))) for k, r in granted.kinds.items())
     verdicts = (_alignment(kind, shape) for kind in granted.kinds)
-    return Landing(min(verdicts, key=list(_WORDS).index), tuple(groups))
+    return JobAlignment(min(verdicts, key=list(_WORDS).index), tuple(groups))
 
 
 def placement_of(granted: ResourceSet, shape: Shape) -> str:
-    """What a job got on its worst node, in the words of the planner's rungs."""
+    """Return the planner's name for the placement that a job got on its worst node."""
     return max((_placement(kind, shape) for kind in granted.kinds), key=_PLACEMENTS.index)
 
 
@@ -89,14 +90,14 @@ def _placement(kind: Kind, shape: Shape) -> str:
     each = max(shape.cores // shape.gpus, 1)
     if all(place.gpus and place.holds(each * len(place.gpus), 0) for place in places):
         return "split"
-    whole = _whole(kind.node_class)
+    whole = _all_places(kind.node_class)
     fewest = fewest_places(whole, shape.cores, shape.gpus) or 0
     one_socket = len({p.package for p in places}) == 1 < len({p.package for p in whole})
     few = fewest > 1 and len(places) <= fewest * (len(kind.gpus) // shape.gpus)
     return "wide" if few or one_socket else "plain"
 
 
-def _whole(node: NodeClass) -> list[Place]:
+def _all_places(node: NodeClass) -> list[Place]:
     return places_of(Kind(str(Label(node)), *whole_host("", node)[1:]))
 
 
@@ -113,12 +114,12 @@ def _parts(kind: Kind) -> Iterator[Part]:
     for place in places_of(kind):
         addresses = tuple(str(node.gpu_by_id[gpu].identity) for gpu in sorted(place.gpus))
         yield Part(place.domain, idset.encode(place.cores), idset.encode(place.gpus), addresses)
-    if homeless := set(kind.cores) - node.domain_of_core.keys():
-        yield Part(None, idset.encode(homeless), "")
+    if in_no_domain := set(kind.cores) - node.domain_of_core.keys():
+        yield Part(None, idset.encode(in_no_domain), "")
 
 
 def _alignment(kind: Kind, shape: Shape | None) -> str:
-    """etc/shell/topo/check/alignment.lua has the same rule, and a test holds the two together."""
+    """Judge one node. A test checks that etc/shell/topo/check/alignment.lua agrees."""
     node = kind.node_class
     if not kind.gpus:
         return "no-gpus"
@@ -126,7 +127,7 @@ def _alignment(kind: Kind, shape: Shape | None) -> str:
         return "unknown"
     owners = [place for place in places_of(kind) if place.gpus]
     if shape:
-        whole = _whole(node)
+        whole = _all_places(node)
         sizes = {place.domain: len(place.cores) for place in whole}
         each = max(shape.cores // shape.gpus, 1)
         if any(place.holds(shape.cores, shape.gpus) for place in whole):

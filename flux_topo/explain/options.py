@@ -1,4 +1,4 @@
-"""Between the options of `flux submit` and a request."""
+"""Turn the options of `flux submit` into a request, and back."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def shape_of(nodes: int | None, tasks: int | None, cores: int, gpus: int, exclusive: bool) -> Shape:
-    """The resources that `flux submit` writes for -N, -n, -c, -g and --exclusive."""
+    """Return the resources that `flux submit` writes for -N, -n, -c, -g and --exclusive."""
     if nodes is None:
         if exclusive:
             raise InputError("--exclusive needs a node count, as in -N1")
@@ -34,7 +34,7 @@ def shape_of(nodes: int | None, tasks: int | None, cores: int, gpus: int, exclus
 def shape_by_resource(
     nodes: int | None, cores: int | None, gpus_per_node: int, exclusive: bool, spread: Spread | None
 ) -> Shape:
-    """The same for --cores, --gpus-per-node, --tasks-per-node and --tasks-per-core."""
+    """Return the resources for --cores, --gpus-per-node, --tasks-per-node and --tasks-per-core."""
     if nodes is None:
         if exclusive or gpus_per_node:
             option = "--exclusive" if exclusive else "--gpus-per-node"
@@ -49,7 +49,7 @@ def shape_by_resource(
 
 
 def seconds_of(text: str, default_unit: str) -> float:
-    """A Flux standard duration (RFC 23). 0 stands for no limit."""
+    """Parse a Flux standard duration (RFC 23). 0 stands for no limit."""
     if text.lower() in ("inf", "infinity"):
         return 0
     match = re.fullmatch(r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?)(ms|s|m|h|d)?", text)
@@ -59,7 +59,7 @@ def seconds_of(text: str, default_unit: str) -> float:
 
 
 def constraints_of(requires: Sequence[str]) -> dict[str, Any]:
-    """What `flux submit` makes of --requires. A list of properties needs no Flux."""
+    """Parse --requires as `flux submit` does. A list of properties needs no Flux."""
     words = " ".join(requires).split()
     if all(_PROPERTIES.fullmatch(word) and word not in _OPERATORS for word in words):
         return {"properties": ",".join(words).split(",")} if words else {}
@@ -74,7 +74,7 @@ def constraints_of(requires: Sequence[str]) -> dict[str, Any]:
 
 
 def in_queue(request: Request, config: Mapping[str, Any]) -> Request:
-    """`request` as Flux's own frobnicators leave it: in a queue, and with its constraints."""
+    """Give `request` its queue and that queue's constraints, as Flux's own frobnicators do."""
     queues = config.get("queues", {})
     defaults = config.get("policy", {}).get("jobspec", {}).get("defaults", {}).get("system", {})
     name = request.queue or defaults.get("queue")
@@ -90,7 +90,7 @@ def in_queue(request: Request, config: Mapping[str, Any]) -> Request:
 
 
 def options_of(request: Request) -> str:
-    """The sizes and --topo-* options of a request that has a shape."""
+    """Return the sizes and --topo-* options of a request that has a shape."""
     words = [f"--topo-policy={request.policy}"] * (request.policy is not None)
     words += [f"--topo-gpu={request.gpu}"] * (request.gpu is not None)
     words += request.flags

@@ -1,4 +1,4 @@
-"""What holds a job up that is not topology: its queue, the jobs ahead, limits, housekeeping."""
+"""Causes of a wait other than topology: the queue, the jobs ahead, limits and housekeeping."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def jobs_ahead(
 
 
 def _parent(broker: Broker, queue: str | None) -> str:
-    """Return the queue of Fluxion's that has the jobs of one that it does not know."""
+    """Return the queue in which Fluxion keeps the jobs of `queue`, if it has none of that name."""
     return str(jobs.queue_status(broker, queue).get("parent", "default"))
 
 
@@ -82,7 +82,7 @@ def housekeeping(broker: Broker, demand: Demand, snapshot: Snapshot) -> list[Cau
 
 
 def over_limit(shape: Shape, queue: str | None, config: Mapping[str, Any]) -> Cause | None:
-    """What Flux's job-size limits would say."""
+    """Return the job-size limit that `shape` breaks, or None."""
     sizes = {"nnodes": shape.nodes or 0}
     sizes |= {"ncores": shape.total_slots * shape.cores, "ngpus": shape.total_slots * shape.gpus}
     limits = size_limits(config, queue)
@@ -97,7 +97,7 @@ def over_limit(shape: Shape, queue: str | None, config: Mapping[str, Any]) -> Ca
 
 
 def over_time(duration: float, queue: str | None, snapshot: Snapshot) -> Cause | None:
-    """What Flux's duration limit, and the end of the instance, would say to a time limit."""
+    """Return a cause if `duration` is over Flux's duration limit or the instance's lifetime."""
     config, times = snapshot.cluster.config, snapshot.cluster.resources.extra
     tables = config.get("queues", {}).get(queue, {}), config
     limits = (table.get("policy", {}).get("limits", {}).get("duration") for table in tables)

@@ -21,7 +21,7 @@ class Room(NamedTuple):
 
 
 def room_for(demand: Demand, snapshot: Snapshot) -> Room | None:
-    """None when the job would wait."""
+    """Return where `demand` has room now, or None if the job would wait."""
     for rung in demand.rungs:
         slots = slots_by_rank(rung.form, demand, snapshot)
         if _is_enough(slots, rung.form, demand):
@@ -30,7 +30,7 @@ def room_for(demand: Demand, snapshot: Snapshot) -> Room | None:
 
 
 def fits(demand: Demand, snapshot: Snapshot) -> bool:
-    """Whether there is surely room for it."""
+    """Return whether there is surely room for `demand`."""
     return any(
         _is_enough(slots_by_rank(form, demand, snapshot, surely=True), form, demand)
         for form, _ in reversed(demand.rungs)
@@ -40,9 +40,10 @@ def fits(demand: Demand, snapshot: Snapshot) -> bool:
 def slots_by_rank(
     form: Form, demand: Demand, snapshot: Snapshot, *, surely: bool = False
 ) -> dict[int, int]:
-    """The slots of `form` on each node that has any, or all of its part if the job names nodes.
+    """Count the slots of `form` that fit on each node, and leave out the nodes with none.
 
-    A job that requires one switch gets only the nodes of the switch that has the most.
+    If the job has a node count, a node must fit all of the job's slots per node. A job that
+    requires one switch gets only the nodes of the switch that has the most.
     """
     usages = {rank: snapshot.nodes[rank] for rank in sorted(demand.ranks - snapshot.down.keys())}
     counts = {
@@ -59,7 +60,7 @@ def slots_by_rank(
 
 
 def startable_jobs(demand: Demand, snapshot: Snapshot, *, surely: bool) -> int:
-    """How many jobs of a demand for one slot could start, one after another."""
+    """Count the jobs that could start one after another. `demand` is for one slot."""
     forms = [rung.form for rung in demand.rungs]
     total, usages = 0, Counter(snapshot.nodes[r] for r in demand.ranks - snapshot.down.keys())
     for usage, nodes in usages.items():

@@ -40,7 +40,7 @@ _OBSTACLES = {
 
 
 def never_fits(request: Request, demand: Demand, snapshot: Snapshot) -> Cause | None:
-    """Why Fluxion would deny `demand`, or None when idle nodes would have room for it."""
+    """Return why Fluxion would deny `demand`, or None if idle nodes would have room for it."""
     empty = snapshot.emptied()
     if fits(demand, empty):
         return None
@@ -56,7 +56,7 @@ def never_fits(request: Request, demand: Demand, snapshot: Snapshot) -> Cause | 
 
 
 def shortage(request: Request, demand: Demand, snapshot: Snapshot) -> list[Cause]:
-    """Why `demand`, which idle nodes would hold, has no room now. The main cause comes first."""
+    """Return why `demand` has no room now, the main cause first. It must fit on idle nodes."""
     shape = demand.shape
     unit = "whole node" if shape.exclusive else "GPU" if shape.gpus else "core"
     free = _free_by_obstacle(request, demand, snapshot)
@@ -67,7 +67,7 @@ def shortage(request: Request, demand: Demand, snapshot: Snapshot) -> list[Cause
         else shape.total_slots * (shape.gpus or shape.cores)
     )
 
-    def elsewhere(name: str) -> Cause:
+    def out_of_reach(name: str) -> Cause:
         count = sum(free[name].values())
         where = _down_nodes(set(free[name]), snapshot) if name == "drained" else ""
         where = where or brief(snapshot.cluster.resources.hostlist(free[name]))
@@ -92,18 +92,18 @@ def shortage(request: Request, demand: Demand, snapshot: Snapshot) -> list[Cause
         names = [name for name in reversed(_OBSTACLES) if name in free]
         enough = [name for name in names if own + sum(free[name].values()) >= needed]
         rest = [name for name in names if name not in enough]
-        return [*causes, *map(elsewhere, enough), few, *map(elsewhere, rest)]
-    causes.append(_scattered(demand, snapshot, _are_free(own, unit)))
+        return [*causes, *map(out_of_reach, enough), few, *map(out_of_reach, rest)]
+    causes.append(_wrong_places(demand, snapshot, _are_free(own, unit)))
     all_up = replace(snapshot, down={})
     for name in filter(free.__contains__, reversed(_OBSTACLES)):
         wider = demand._replace(ranks=demand.ranks.union(free[name]))
         if name != "unsuitable" and fits(wider, all_up if name == "drained" else snapshot):
-            causes.append(elsewhere(name))
+            causes.append(out_of_reach(name))
     return causes
 
 
 def alternatives(request: Request, snapshot: Snapshot) -> tuple[Alternative, ...]:
-    """The requests nearest to `request` that there is surely room for."""
+    """Return the requests nearest to `request` that there is surely room for."""
     found: dict[Demand, Alternative] = {}
     for other in _variations(request, snapshot):
         demand = planned_or_none(other, snapshot)
@@ -149,18 +149,18 @@ def _largest(request: Request, snapshot: Snapshot) -> Shape | None:
     return request.shape if starts(request.shape) else largest_fit(request.shape, starts)
 
 
-def _scattered(demand: Demand, snapshot: Snapshot, enough: str) -> Cause:
-    """The cause when enough is free, but not in the right places."""
+def _wrong_places(demand: Demand, snapshot: Snapshot, enough: str) -> Cause:
+    """Return the cause for when enough is free, but not in the right places."""
     shape = demand.shape
     slot = counted(shape.cores, "core")
     if shape.gpus:
         slot = f"{counted(shape.gpus, 'GPU')} and {slot}"
-    needs = f"{slot} in {_place(demand)}"
+    needs = f"{slot} in {_slot_scope(demand)}"
     if shape.total_slots > 1:
         needs = f"{counted(shape.slots, 'slot')}, each with {needs}"
         if shape.nodes:
             needs = f"{counted(shape.nodes, 'node')} with room for {needs}"
-        needs += f"; {_progress(demand, snapshot)}"
+        needs += f"; {_room_now(demand, snapshot)}"
     cores_freed = {rank: use._replace(cores=frozenset()) for rank, use in snapshot.nodes.items()}
     if shape.gpus and room_for(demand, replace(snapshot, nodes=cores_freed)):
         text = f"{enough}, but other jobs have the cores beside them. It needs {needs}."
@@ -168,7 +168,7 @@ def _scattered(demand: Demand, snapshot: Snapshot, enough: str) -> Cause:
     return Cause("fragmented", f"Fragmentation: {enough}, but split up. It needs {needs}.")
 
 
-def _progress(demand: Demand, snapshot: Snapshot) -> str:
+def _room_now(demand: Demand, snapshot: Snapshot) -> str:
     form, shape = demand.rungs[-1].form, demand.shape
     slots = slots_by_rank(form, demand, snapshot)
     if shape.nodes:
@@ -176,8 +176,8 @@ def _progress(demand: Demand, snapshot: Snapshot) -> str:
     return f"there is room for {sum(slots.values()) * shape.slots // form.slots}"
 
 
-def _place(demand: Demand) -> str:
-    """The least that its policy asks of a slot."""
+def _slot_scope(demand: Demand) -> str:
+    """Say what a slot must lie within, in the last form that its policy allows."""
     needs = demand.rungs[-1].form.needs
     if demand.rungs[-1].form.lanes & {*LINKED, *LINKED_WIDE}:
         return "one linked set"
@@ -199,7 +199,7 @@ def _down_nodes(ranks: set[int] | frozenset[int], snapshot: Snapshot) -> str:
 def _free_by_obstacle(
     request: Request, demand: Demand, snapshot: Snapshot
 ) -> dict[str | None, Counter[int]]:
-    """The free GPUs, cores or whole nodes in the job's queue, by what keeps it from them."""
+    """Count the free GPUs, cores or nodes in the job's queue, by what keeps it from them."""
     cluster, shape = snapshot.cluster, demand.shape
     wanted = matching(json.loads(request.constraints), cluster.resources)
     required = cluster.config.get("queues", {}).get(request.queue, {}).get("requires", [])
@@ -211,7 +211,8 @@ def _free_by_obstacle(
         access = Access(None, frozenset())
 
     @cache
-    def reach(kind: Kind) -> set[int | None]:
+    def usable(kind: Kind) -> set[int | None]:
+        """Return the GPUs that the job could use on an idle node, and None for the node."""
         matcher, forms = snapshot.graph.matcher(kind), [rung.form for rung in demand.rungs]
         if all(matcher.slots(form) < (form.slots if shape.nodes else 1) for form in forms):
             return set()
@@ -222,8 +223,8 @@ def _free_by_obstacle(
         return {None, *kind.gpus}
 
     def obstacle(rank: int, kind: Kind, gpu_id: int | None) -> str | None:
-        """For a GPU, or with None for the node."""
-        if rank in demand.ranks and gpu_id in reach(kind):
+        """Name what keeps the job from a GPU, or from the node if `gpu_id` is None."""
+        if rank in demand.ranks and gpu_id in usable(kind):
             return "drained" if rank in snapshot.down else None
         node = kind.node_class
         ids = kind.gpus if gpu_id is None else (gpu_id,)

@@ -57,13 +57,13 @@ class Snapshot:
         return self.cluster.why_no_lanes or NO_REWRITE
 
     def emptied(self) -> Snapshot:
-        """The same nodes, all up and with no jobs."""
+        """Return the same nodes, all up and with no jobs."""
         nodes = {rank: Usage(usage.kind) for rank, usage in self.nodes.items()}
         return Snapshot(self.cluster, nodes, rewriting=self.rewriting)
 
 
 def offline_snapshot(path: StrPath, settings: Settings) -> Snapshot:
-    """An idle instance of the R in `path`, set up as flux-topo would."""
+    """Return an idle instance of the R in `path`, set up as flux-topo would."""
     resources, site, _ = read_to_amend(path)
     check_labels(resources, display_name(path))
     nodes = {rank: Usage(kind) for kind, ranks in resources.kinds.items() for rank in ranks}

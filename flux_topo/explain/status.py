@@ -122,7 +122,7 @@ def node_statuses(ranks: Iterable[int], snapshot: Snapshot) -> tuple[NodeStatus,
     cluster = snapshot.cluster
 
     @cache
-    def look(usage: Usage) -> tuple[tuple[str, ...], dict[str, int], tuple[DomainStatus, ...]]:
+    def describe(usage: Usage) -> tuple[tuple[str, ...], dict[str, int], tuple[DomainStatus, ...]]:
         node = usage.kind.node_class
         pools = {node.gpu_by_id[gpu].pool for gpu in usage.kind.gpus} if node else ()
         counts = stranded_on(usage, cluster.settings.placement.large_gpus)
@@ -143,7 +143,7 @@ def node_statuses(ranks: Iterable[int], snapshot: Snapshot) -> tuple[NodeStatus,
     for rank in sorted(ranks):
         usage, held, down = snapshot.nodes[rank], rank in cluster.held, snapshot.down.get(rank)
         if usage.kind.gpus or held:
-            pools, stranded, domains = look(usage)
+            pools, stranded, domains = describe(usage)
             host, kept = cluster.resources.hosts[rank].name, rank in cluster.kept
             stranded = {} if down else stranded
             found.append(

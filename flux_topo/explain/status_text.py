@@ -10,10 +10,10 @@ from flux_topo.model.hostlist import brief
 from flux_topo.text import aligned, counted, printable
 
 #: Beyond this many nodes, a row is a pattern of use; beyond this many patterns, a free count.
-_MOST_ROWS = 32
+_MAX_ROWS = 32
 #: A domain with more GPUs than this gets numbers in place of a mark for each.
-_MOST_MARKS = 8
-_MOST_REASONS = 8
+_MAX_MARKS = 8
+_MAX_REASONS = 8
 
 _LEGEND = ". free, # used, ! free without a core beside it, x down"
 _STRANDED = {
@@ -26,7 +26,7 @@ def status_text(status: Status, *, every_node: bool = False) -> str:
     where = f"The queue {status.queue}" if status.queue else "This instance"
     sections = [_pools(status) if status.pools else [f"{where} has no GPUs."]]
     if nodes := [node for node in status.nodes if _gpu_domains(node)]:
-        detailed = every_node or len(nodes) <= _MOST_ROWS
+        detailed = every_node or len(nodes) <= _MAX_ROWS
         sections.append(_map_by_node(nodes) if detailed else _map_by_pattern(nodes))
     sections.append([*_stranded(status.nodes), *_held(status.nodes), *_quarantined(status)])
     return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
@@ -73,7 +73,7 @@ def _map_by_node(nodes: Sequence[NodeStatus]) -> list[str]:
 
 def _map_by_pattern(nodes: Sequence[NodeStatus]) -> list[str]:
     heading, legend, groups = "GPUS BY DOMAIN", f"{_LEGEND}; ", _grouped(nodes, _pattern)
-    if len(groups) > _MOST_ROWS:
+    if len(groups) > _MAX_ROWS:
         heading, legend = "FREE GPUS", ""
         groups = _grouped(nodes, lambda node: "down" if node.down else str(_free(node)))
     several = len({pools for pools, _ in groups}) > 1
@@ -103,7 +103,7 @@ def _cells(node: NodeStatus) -> Iterator[str]:
     for domain in _gpu_domains(node):
         free = "x" if node.down else "." if domain.free_cores else "!"
         marks = dict.fromkeys(domain.free_gpus, free) | dict.fromkeys(domain.used_gpus, "#")
-        if len(marks) <= _MOST_MARKS:
+        if len(marks) <= _MAX_MARKS:
             yield "".join(marks[gpu] for gpu in sorted(marks))
         else:
             yield f"{len(domain.free_gpus)}{free}/{len(domain.used_gpus)}#"
@@ -144,8 +144,8 @@ def _quarantined(status: Status) -> Iterator[str]:
     for node in status.quarantined:
         by_reason.setdefault(node.reason, []).append(node.host)
     groups = list(by_reason.items())
-    if rest := [host for _, hosts in groups[_MOST_REASONS:] for host in hosts]:
-        groups[_MOST_REASONS:] = [("see flux resource drain", rest)]
+    if rest := [host for _, hosts in groups[_MAX_REASONS:] for host in hosts]:
+        groups[_MAX_REASONS:] = [("see flux resource drain", rest)]
     for reason, hosts in groups:
         yield f"In quarantine: {brief(hostlist.encode(hosts))} ({reason})"
 

@@ -19,26 +19,27 @@ def stranded_on(usage: Usage, large: int) -> tuple[int, int]:
     idle = Usage(usage.kind)
     places = places_of(usage.kind)
     # A domain that has more GPUs than cores is not the fault of any job.
-    starved = sum(
+    no_local_cores = sum(
         min(len(set(place.gpus) - usage.gpus), _usable(place, idle)) - _usable(place, usage)
         for place in places
     )
     node = usage.kind.node_class
     # A slot has one share at most, so shares cannot be too far apart.
     pools = {gpu.pool for gpu in node.gpus if not gpu.shared} if node else set()
-    split = 0
+    fragmented = 0
     for pool in pools:
         own = places_of(usage.kind, lambda gpu, pool=pool: gpu.pool == pool)  # type: ignore[misc]
-        split += _split([_usable(p, usage) for p in own], [_usable(p, idle) for p in own], large)
-    return starved, split
+        free, most = [_usable(p, usage) for p in own], [_usable(p, idle) for p in own]
+        fragmented += _fragmented(free, most, large)
+    return no_local_cores, fragmented
 
 
 def _usable(place: Place, usage: Usage) -> int:
-    """The free GPUs that have a free core each."""
+    """Count the free GPUs that have a free core each."""
     return min(len(set(place.gpus) - usage.gpus), len(set(place.cores) - usage.cores))
 
 
-def _split(free: list[int], idle: list[int], large: int) -> int:
+def _fragmented(free: list[int], idle: list[int], large: int) -> int:
     if sum(free) < large:
         return 0
     span = next(n for n in range(1, len(idle) + 1) if sum(sorted(idle)[-n:]) >= large)
@@ -49,7 +50,7 @@ def _split(free: list[int], idle: list[int], large: int) -> int:
 
 
 def _large_jobs(counts: Iterable[int], span: int, large: int) -> int:
-    """How many large jobs fit, each in `span` domains."""
+    """Count the large jobs that fit, each in `span` domains."""
     if span == 1:
         return sum(count // large for count in counts)
     ordered = sorted(counts, reverse=True)

@@ -13,7 +13,7 @@ from flux_topo.errors import FluxError, InputError
 from flux_topo.explain import queues
 from flux_topo.explain.answer import Answer, Cause
 from flux_topo.explain.demand import submitted
-from flux_topo.explain.job_alignment import landing_of, placement_of
+from flux_topo.explain.job_alignment import alignment_of, placement_of
 from flux_topo.explain.options import options_of
 from flux_topo.explain.room import room_for
 from flux_topo.explain.shortage import LANE_TAKEN, alternatives, never_fits, shortage
@@ -46,7 +46,7 @@ _NO_CAUSE = Cause(
 
 
 def parse_jobid(text: str) -> int:
-    """Any form that Flux takes."""
+    """Parse a job id in any form that Flux takes."""
     text = text.strip()
     try:
         job = jobid.decode(text if _USUAL_ID.fullmatch(text) else run_flux("job", "id", text)[:-1])
@@ -86,8 +86,8 @@ def why(broker: Broker, job: int, settings: Settings) -> Answer:
     check_labels(granted, "the job's R")
     shape = request and request.shape
     if not (shape and shape.gpus) or shape.exclusive:
-        return replace(answer, landing=landing_of(granted))
-    landing, note = landing_of(granted, shape), answer.note
+        return replace(answer, landing=alignment_of(granted))
+    landing, note = alignment_of(granted, shape), answer.note
     if {Label.parse(text).lanes for text in granted.labels.values()} == {"none"}:
         note = note or NO_GRAPH
     elif answer.placement and landing.alignment in ("partly", "unaligned"):
@@ -149,7 +149,7 @@ def _reservation(listing: Mapping[str, Any]) -> Iterator[Cause]:
 
 
 def job_listing(broker: Broker, job: int) -> dict[str, Any]:
-    """All that `flux jobs` knows of the job."""
+    """Return all that `flux jobs` knows of the job."""
     try:
         return dict(jobs.listing(broker, job))
     except RpcError as error:
@@ -159,7 +159,7 @@ def job_listing(broker: Broker, job: int) -> dict[str, Any]:
 
 
 def _jobspec(broker: Broker, job: int) -> Any:
-    """With the changes of `flux update`. None for another user's job."""
+    """Return the jobspec with the changes of `flux update`, or None for another user's job."""
     try:
         return broker.current_jobspec(job)
     except RpcError as error:

@@ -15,7 +15,7 @@ OK, WARN, FAIL, UNKNOWN = "ok", "warn", "fail", "unknown"
 
 class Check(NamedTuple):
     status: str
-    #: Has the value and the threshold in words.
+    #: A message that includes the value and the threshold.
     detail: str
     value: float | None = None
     threshold: float | None = None
@@ -37,11 +37,11 @@ class Probe:
         self._pipe, writer = os.pipe()
         self._pid = os.fork()
         if not self._pid:
-            _answer(measure, writer)
+            _run_in_child(measure, writer)
         os.close(writer)
 
     def result(self, if_late: Check | None = None) -> Check:
-        """Wait for it. To be late is a failure, unless `if_late` says otherwise."""
+        """Wait for the result. On a timeout, return `if_late`, or else a failure."""
         data = b""
         with open(self._pipe, "rb", buffering=0) as pipe, selectors.PollSelector() as selector:
             selector.register(pipe, selectors.EVENT_READ)
@@ -55,7 +55,7 @@ class Probe:
         return if_late or Check(FAIL, detail, None, self._timeout)
 
 
-def _answer(measure: Callable[[], Check], pipe: int) -> NoReturn:
+def _run_in_child(measure: Callable[[], Check], pipe: int) -> NoReturn:
     try:
         # Whoever reads our output would wait for a stuck child that still held it.
         os.dup2(pipe, 3)
@@ -68,8 +68,8 @@ def _answer(measure: Callable[[], Check], pipe: int) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         try:
             check = measure()
-        except Unknown as lack:
-            check = Check(UNKNOWN, str(lack))
+        except Unknown as error:
+            check = Check(UNKNOWN, str(error))
         except Exception as error:  # Our own fault must not count against the node.
             check = Check(UNKNOWN, f"the check failed: {error}")
         with open(3, "w", encoding="ascii") as answer:

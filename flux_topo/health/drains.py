@@ -97,8 +97,8 @@ def _claim(rank: int) -> Iterator[set[int]]:
     """Yield the other ranks that are about to drain themselves, and asked first.
 
     Flux has no conditional drain and no lock, but appends to a KVS eventlog have one order. An
-    earlier claim is either still open, or closed after its drain: so a caller who reads the drains
-    after this misses none.
+    earlier claim is either still open, or was closed after its drain. So a caller who reads the
+    drains after this counts every earlier node.
     """
     token = os.urandom(8).hex()
     kvs.append(kvs.DRAIN_CLAIMS, "claim", rank=rank, token=token)
@@ -120,7 +120,7 @@ def _claim(rank: int) -> Iterator[set[int]]:
 
 
 def trim_claims(now: float) -> None:
-    """Drop the log of claims once it is long, at a quiet moment."""
+    """Delete the log of claims if it is long, and all of its claims have lapsed."""
     events = kvs.eventlog(kvs.DRAIN_CLAIMS)
     if len(events) > _LONG_LOG and events[-1]["timestamp"] < now - _LEASE:
         kvs.unlink(kvs.DRAIN_CLAIMS)

@@ -1,6 +1,6 @@
 """Drain a node as soon as its GPUs fail a job.
 
-A guest's job shell may not drain, and is not believed. It asks the topo-health module, which checks
+A guest's job shell may not drain, and is not trusted. It asks the topo-health module, which checks
 the node as the instance owner. The shell waits for the answer, so that the scheduler cannot give
 the job's GPUs to the next job first.
 """
@@ -33,15 +33,15 @@ class Checker:
         self._current: list[Any] = []
         self._process: subprocess.Popen[bytes] | None = None
         self._deadline = 0.0
-        self._timer = handle.timer_watcher_create(0, self._advance, repeat=_POLL)
-        self._watcher = health_service.serve(handle, health_service.CHECK, self._ask, guests=True)
+        self._timer = handle.timer_watcher_create(0, self._on_timer, repeat=_POLL)
+        self._watcher = health_service.serve(handle, health_service.CHECK, self._queue, guests=True)
 
     def stop(self) -> None:
-        """Leave no job shell waiting."""
+        """Answer every job shell that still waits."""
         self._current += self._next
         self._finish()
 
-    def _ask(self, message: Any) -> None:
+    def _queue(self, message: Any) -> None:
         rank = message.payload["rank"]
         if type(rank) is not int or not 0 <= rank < self._size:
             self._handle.respond_error(message, errno.EINVAL, "the instance has no such rank")
@@ -49,7 +49,7 @@ class Checker:
         self._next.append(message)
         self._timer.start()
 
-    def _advance(self, *_: object) -> None:
+    def _on_timer(self, *_: object) -> None:
         if self._process and self._process.poll() is None and time.monotonic() < self._deadline:
             return
         self._finish()

@@ -47,7 +47,7 @@ class Job(NamedTuple):
 
 
 def instance_history(broker: Broker, since: float = 0.0) -> list[Job]:
-    """The jobs that the instance still lists, and that ended after `since`."""
+    """Return the jobs that the instance still lists, and that ended after `since`."""
     attrs = ["userid", "name", "nodelist", "result", "t_inactive", "exception_note"]
     jobs = listings(broker, INACTIVE, attrs, since)
     return _jobs(((f"job {job['id']}", job) for job in jobs), _INSTANCE, since)

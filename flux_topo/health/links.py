@@ -47,8 +47,8 @@ def pcie_links(root: str, min_width: float, min_speed: float) -> Check:
             faults.add((round(percent, 2), least, f"{words} (least {least:g}%)"))
     if faults:
         return Check(FAIL, ", ".join(words for *_, words in sorted(faults)), *min(faults)[:2])
-    if silent := [str(pci) for pci, its in found.items() if not its]:
-        raise Unknown(f"no link state for {', '.join(silent)}")
+    if unreadable := [str(pci) for pci, its in found.items() if not its]:
+        raise Unknown(f"no link state for {', '.join(unreadable)}")
     if not found:
         return Check(OK, "no GPU or fast NIC")
     return Check(OK, f"no degraded link to a GPU or fast NIC ({len(found)} checked)")
@@ -81,14 +81,14 @@ def _read_links(root: str, device: Device) -> Iterator[_Link]:
     # Some AMD GPUs drop lanes at idle, and list the widths at which they do.
     idle = set(map(float, re.findall(r", x([0-9]+)", kernel.read(endpoint, "pp_dpm_pcie") or "")))
     idle = {width for width in idle if width < max(idle)}
-    for height, ends in enumerate(_links(endpoint)):
+    for height, ends in enumerate(_link_ends(endpoint)):
         role = device.vendor_id, device.device_id, height
-        width, best = _state(ends, "width")
+        width, best = _now_and_best(ends, "width")
         if best and width is not None:
             width = 0 if width == _GONE else best if width in idle else width
             yield _Link(role, ends, width, best, "width")
         if not products.is_gpu(device):  # An idle GPU slows its link; a NIC does not.
-            speed, best = _state(ends, "speed")
+            speed, best = _now_and_best(ends, "speed")
             if best and speed is not None:
                 yield _Link(role, ends, speed, best, "speed")
 
@@ -113,8 +113,8 @@ def _is_virtual(root: str) -> bool:
     return bool(re.search(r"(?m)^flags.*\bhypervisor\b", kernel.read(root, "proc/cpuinfo") or ""))
 
 
-def _links(folder: str) -> Iterator[list[str]]:
-    """The lower end of each link, and the port above it if that is visible.
+def _link_ends(folder: str) -> Iterator[list[str]]:
+    """Yield the lower end of each link, and the port above it if that is visible.
 
     A switch is two folders with no link between them. AMD and Intel GPUs have one on the card,
     so their own link always looks perfect, and the slot's is further up.
@@ -125,14 +125,14 @@ def _links(folder: str) -> Iterator[list[str]]:
         folder = os.path.dirname(port)
 
 
-def _state(ends: list[str], what: str) -> tuple[float | None, float | None]:
-    """The present width or speed, and the best that both ends can do."""
-    limits = [_figure(end, f"max_link_{what}") for end in ends]
+def _now_and_best(ends: list[str], what: str) -> tuple[float | None, float | None]:
+    """Return the present width or speed, and the best that both ends can do."""
+    limits = [_read_number(end, f"max_link_{what}") for end in ends]
     if limits[0] in (None, 0, _NOT_PCIE):
         return None, None
-    return _figure(ends[0], f"current_link_{what}"), min(filter(None, limits))
+    return _read_number(ends[0], f"current_link_{what}"), min(filter(None, limits))
 
 
-def _figure(folder: str, name: str) -> float | None:
+def _read_number(folder: str, name: str) -> float | None:
     match = re.match(r"[0-9]{1,3}(\.[0-9]+)?", kernel.read(folder, name) or "")
     return float(match[0]) if match else None

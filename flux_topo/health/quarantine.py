@@ -19,8 +19,8 @@ from flux_topo.health.drains import Drains
 from flux_topo.health.preflight import Report, failures, gpus_differ
 from flux_topo.settings.health import HealthSettings
 
-#: Seconds between a failure and the second look that must confirm it.
-_SECOND_LOOK = 1.0
+#: Seconds between a failure and the second check that must confirm it.
+_CONFIRM_AFTER = 1.0
 _PARALLEL = 32
 
 
@@ -31,19 +31,19 @@ def quarantine(
     first = failures(check())
     if not first:
         return None
-    time.sleep(_SECOND_LOOK)
+    time.sleep(_CONFIRM_AFTER)
     confirmed = {name: c for name, c in failures(check()).items() if name in first}
     if not confirmed:
         return None
     broker = Broker()
     host = broker.hostname() or host
     health_service.count_failures(broker, host, confirmed)
-    drained, news = drain_for(broker, confirmed, settings)
+    drained, message = drain_for(broker, confirmed, settings)
     if drained and job:
         # A prolog that exits non-zero would do too, but would tell the user only that it failed.
         note = f"{host} is unhealthy ({_reason(confirmed)}); submit again"
         run_flux("job", "raise", "--type=health", "--severity=0", job, note)
-    return news
+    return message
 
 
 def drain_for(broker: Broker, failed: Report, settings: HealthSettings) -> tuple[bool, str]:

@@ -18,7 +18,7 @@ from flux_topo.text import counted
 FALSE_ALARM = 0.01
 #: A suspect has at least this many failures, whichever user is left out.
 _MIN_FAILURES = 2
-#: Fewer like jobs than this say little about their own failure rate, and are pooled.
+#: Fewer similar jobs than this say little about their own failure rate, and are pooled.
 _MIN_STRATUM = 10
 _DOMINANT = 0.9
 _RECENT = 5
@@ -53,18 +53,18 @@ class _Judgement(NamedTuple):
     expected: float
     #: The natural logarithm of the p-value, which itself would underflow.
     log_p: float
-    #: The largest that leaving out any one source makes it.
-    weakest: float
+    #: The largest value that `log_p` takes when any one source is left out.
+    max_log_p: float
 
 
 def rank_hosts(jobs: Sequence[Job]) -> list[HostScore]:
-    """Every host of `jobs`, the most suspect first."""
+    """Score every host of `jobs`, the most suspect first."""
     table = _Table(jobs)
     limit = math.log(FALSE_ALARM / max(len(table.by_host), 1))
 
     def candidates() -> list[tuple[float, str]]:
         judged = (
-            (table.judge(host).weakest, host) for host in table.by_host if host not in stopped
+            (table.judge(host).max_log_p, host) for host in table.by_host if host not in stopped
         )
         return sorted(entry for entry in judged if entry[0] < limit)
 
@@ -79,13 +79,13 @@ def rank_hosts(jobs: Sequence[Job]) -> list[HostScore]:
         elif not suspect and found.log_p < limit:
             note = "owed to one user or script"
         recent = heapq.nlargest(_RECENT, failed, key=lambda job: (job.end, len(job.id), job.id))
-        order = (not suspect, found.weakest, found.log_p, -found.failures, natural_key(host))
+        order = (not suspect, found.max_log_p, found.log_p, -found.failures, natural_key(host))
         return order, HostScore(
             host,
             len(table.by_host[host]),
             len(failed),
             found.expected,
-            math.exp(found.weakest),
+            math.exp(found.max_log_p),
             suspect,
             note,
             tuple(job.id for job in recent),
@@ -103,7 +103,7 @@ def rank_hosts(jobs: Sequence[Job]) -> list[HostScore]:
     while queue := candidates():
         while queue:
             _, worst = heapq.heappop(queue)
-            log_p = table.judge(worst).weakest
+            log_p = table.judge(worst).max_log_p
             if log_p >= limit:
                 continue
             if queue and (log_p, worst) > queue[0]:  # Its place in the queue was out of date.
@@ -155,39 +155,39 @@ class _Table:
         jobs, failures = self._tally(indices)
         observed = sum(failures.values())
         expected, trials = self._moments(jobs, jobs, Counter(), Counter())
-        log_p = weakest = _log_p(observed, expected, trials)
+        log_p = max_log_p = _log_p(observed, expected, trials)
         blamed = {self._source[i] for i in indices if self._failed[i]} - {_MAIN} if log_p else ()
         by_source = defaultdict(list)
         for i in indices if blamed else ():
             by_source[self._source[i]].append(i)
         for source in blamed:
-            gone, gone_failures = self._tally(by_source[source])
-            before = self._moments(gone, jobs, Counter(), Counter())
-            after = self._moments(gone, jobs, gone, gone_failures)
+            left_out, left_out_failures = self._tally(by_source[source])
+            before = self._moments(left_out, jobs, Counter(), Counter())
+            after = self._moments(left_out, jobs, left_out, left_out_failures)
             rest = _log_p(
-                observed - sum(gone_failures.values()),
+                observed - sum(left_out_failures.values()),
                 expected - before[0] + after[0],
                 trials - before[1] + after[1],
             )
-            weakest = max(weakest, rest)
-        return _Judgement(observed, expected, log_p, weakest)
+            max_log_p = max(max_log_p, rest)
+        return _Judgement(observed, expected, log_p, max_log_p)
 
     def _moments(
-        self, strata: Iterable[int], jobs: _Tally, gone: _Tally, gone_failures: _Tally
+        self, strata: Iterable[int], jobs: _Tally, left_out: _Tally, left_out_failures: _Tally
     ) -> tuple[float, int]:
-        """The mean and the most failures in a host's `jobs`, leaving out those that are `gone`."""
+        """Return the mean and the most failures in a host's `jobs`, without those `left_out`."""
         mean, most = 0.0, 0
         for stratum in strata:
-            absent = gone.get(stratum, 0)
+            absent = left_out.get(stratum, 0)
             own = jobs[stratum] - absent
-            failures = self._all_failures.get(stratum, 0) - gone_failures.get(stratum, 0)
+            failures = self._all_failures.get(stratum, 0) - left_out_failures.get(stratum, 0)
             if own:
                 mean += own * failures / (self._all_jobs[stratum] - absent)
                 most += min(own, failures)
         return mean, most
 
     def _tally(self, indices: Sequence[int]) -> tuple[_Tally, _Tally]:
-        """The jobs and the failures in each stratum."""
+        """Count the jobs and the failures in each stratum."""
         stratum, failed = self._stratum.__getitem__, self._failed.__getitem__
         return Counter(map(stratum, indices)), Counter(map(stratum, filter(failed, indices)))
 
@@ -201,7 +201,7 @@ def _strata(jobs: Sequence[Job]) -> list[_Stratum]:
 
 
 def _sources(jobs: Sequence[Job]) -> tuple[Callable[[Job], _Source], _Source | None]:
-    """Each job's source, and the one, if any, that is too large to be left out.
+    """Return a function that gives a job's source, and the source too large to be left out.
 
     Leaving out the only user would leave no evidence, so that user's scripts take the place of
     users. Only successes count here: a flood of failures must not make its sender dominant.
@@ -221,7 +221,7 @@ def _sources(jobs: Sequence[Job]) -> tuple[Callable[[Job], _Source], _Source | N
 
 
 def _log_p(least: int, mean: float, trials: int) -> float:
-    """A bound on ln P(a healthy host has `least` failures or more).
+    """Return a bound on ln P(a healthy host has `least` failures or more).
 
     In each stratum, its share of the failures is hypergeometric. Their sum is a sum of `trials`
     unequal coin tosses, whose tail from the mean plus one on is no heavier than a binomial's.

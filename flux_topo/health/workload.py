@@ -1,7 +1,7 @@
 """Load, steal, pressure and free memory, from proc and sys.
 
 The kernel's averages remember a job for minutes after it ends. So an average that is too high
-counts only if a fresh sample agrees. A recorded tree has no present, and its averages stand.
+counts only if a fresh sample agrees. A recorded tree gives no fresh sample, so its averages count.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def load(root: str, limit: float) -> Check:
     cpus = len(re.findall(r"^cpu[0-9]+ ", _text(root, "proc/stat"), re.MULTILINE))
     if not cpus:
         raise Unknown("/proc/stat lists no CPU")
-    if average / cpus > limit and _pause(root):
+    if average / cpus > limit and _wait_for_sample(root):
         now = _numbers(root, "proc/loadavg", pattern)[1]
         # Load counts uninterruptible sleepers too. Our own checks are no load on the node.
         for _, state, parent in _processes(root):
@@ -38,7 +38,7 @@ def steal(root: str, limit: float) -> Check:
     # Guest time, which follows steal, is already part of user time.
     pattern = "^cpu +" + " ".join([_NUMBER] * 8)
     ticks, span = _numbers(root, "proc/stat", pattern), "since boot"
-    if ticks[-1] and _pause(root):  # Bare metal never needs the sample.
+    if ticks[-1] and _wait_for_sample(root):  # Bare metal never needs the sample.
         later = _numbers(root, "proc/stat", pattern)
         ticks, span = [max(b - a, 0) for a, b in zip(ticks, later)], "now"
     return _at_most(100 * ticks[-1] / (sum(ticks) or 1), limit, "%", f"of CPU time {span}")
@@ -50,7 +50,7 @@ def pressure(root: str, resource: str, limit: float) -> Check:
     source = f"proc/pressure/{resource}", rf"^{line} .*avg60={_NUMBER} .*total={_NUMBER}"
     start = time.monotonic()
     share, before = _numbers(root, *source)
-    if share > limit and _pause(root):
+    if share > limit and _wait_for_sample(root):
         microseconds = _numbers(root, *source)[1] - before
         share = min(share, max(microseconds, 0) / 1e4 / (time.monotonic() - start))
     return _at_most(share, limit, "%", f"of the time {who} stalled")
@@ -80,7 +80,7 @@ def free_memory(root: str, limit: float) -> Check:
 
 
 def jobs_are_running(root: str) -> bool:
-    """Asks the node, not the job manager, which every node of a large job would ask at once."""
+    """Look for a job shell here. Every node of a large job would ask the job manager at once."""
     return any(name == "flux-shell" for name, _, _ in _processes(root))
 
 
@@ -90,8 +90,8 @@ def _at_most(value: float, limit: float, unit: str, words: str) -> Check:
     return Check(FAIL if value > limit else OK, detail, value, limit)
 
 
-def _pause(root: str) -> bool:
-    """Let time pass. False if it stood still under `root`."""
+def _wait_for_sample(root: str) -> bool:
+    """Wait for a fresh sample. Return False if `root` is a recording, whose files never change."""
     before = read(root, "proc/stat")
     time.sleep(SAMPLE_SECONDS)
     return read(root, "proc/stat") != before

@@ -28,7 +28,7 @@ class _Run(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.numbers or [None])
+        return 1 if self.numbers is None else len(self.numbers)
 
     def names(self) -> Iterator[str]:
         prefix, numbers, width, suffix = self
@@ -88,7 +88,7 @@ def is_name(text: str) -> bool:
 
 
 def natural_key(host: str) -> list[tuple[str, int]]:
-    """Sorts n2 before n10."""
+    """Return a key that sorts n2 before n10."""
     return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", host)]
 
 

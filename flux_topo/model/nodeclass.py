@@ -118,7 +118,7 @@ class NodeClass:
         return {fabric: members[fabric] for fabric in sorted(members, key=rank)}
 
     def cut(self, cores: Ids, gpus: Mapping[int, int]) -> NodeClass:
-        """The class of a child instance that holds `cores`, which it renumbers from 0.
+        """Return the class of a child instance that holds `cores`, which it renumbers from 0.
 
         `gpus` maps each id that the child was granted to its id in the child's R.
         """
@@ -148,7 +148,7 @@ class NodeClass:
 def classify(
     record: NodeRecord, level: str = "numa", shares: Mapping[str, int] | None = None
 ) -> NodeClass:
-    """The class of `record`. `shares` gives the number of shares of each shared pool."""
+    """Return the class of `record`. `shares` gives the number of shares of each shared pool."""
     if not record.cores:
         raise InputError("the topology has no cores, so no job could run on it")
     domains = _domains(record, level)
@@ -194,7 +194,7 @@ def nic_nearness(record: NodeRecord, gpu: Gpu, nic: Nic) -> int:
 
 
 def pool_name(gpu: Gpu) -> str:
-    """Such as ``amd-mi300x-24gb``: vendor, model, and the memory of one unit where known."""
+    """Return the vendor, the model and any known memory of one unit: ``amd-mi300x-24gb``."""
     model = re.sub(r"[^a-z0-9]+", "-", gpu.model.lower()).strip("-") or f"{gpu.device_id:04x}"
     memory = f"-{round(gpu.memory_bytes / 2**30)}gb" if gpu.memory_bytes else ""
     return f"{gpu.vendor}-{model}{memory}"
@@ -206,7 +206,7 @@ def pool_memory_gb(pool: str) -> int | None:
 
 
 def mode_property(gpu: ClassGpu) -> str | None:
-    """Such as ``amd-cpx`` or ``nvidia-mig``. None for an undivided GPU."""
+    """Return a name such as ``amd-cpx`` or ``nvidia-mig``, or None for an undivided GPU."""
     return f"{VENDORS[gpu.vendor_id]}-{gpu.mode.split('-')[0]}" if gpu.mode else None
 
 
@@ -227,7 +227,7 @@ def _domains(record: NodeRecord, level: str) -> tuple[Domain, ...]:
         )
         for cores in groups.values()
     ]
-    # A GPU whose cores were all cut off keeps a home, so that it never passes for local.
+    # A GPU whose cores were all cut off keeps a home, so that it is never taken for local.
     owning = set(numa_of.values())
     bare = {gpu.numa for gpu in record.gpus if gpu.numa and owning.isdisjoint(gpu.numa)}
     return (*domains, *(Domain((), numa, 0) for numa in sorted(bare)))

@@ -59,7 +59,7 @@ def record_to_json(record: NodeRecord) -> dict[str, Any]:
                 "uuid": gpu.uuid,
                 "cores": idset.encode(gpu.cores),
                 "numa": list(gpu.numa),
-                **_if_known(buses=list(gpu.buses)),
+                **_non_empty(buses=list(gpu.buses)),
             }
             for gpu in record.gpus
         ],
@@ -70,15 +70,15 @@ def record_to_json(record: NodeRecord) -> dict[str, Any]:
                 "fast": nic.fast,
                 "cores": idset.encode(nic.cores),
                 "numa": list(nic.numa),
-                **_if_known(fabric=nic.fabric, down=nic.down, buses=list(nic.buses)),
+                **_non_empty(fabric=nic.fabric, down=nic.down, buses=list(nic.buses)),
             }
             for nic in record.nics
         ],
-        **_if_known(links=links),
+        **_non_empty(links=links),
     }
 
 
-def _if_known(**values: object) -> dict[str, object]:
+def _non_empty(**values: object) -> dict[str, object]:
     """Return the `values` that are not empty, so that an older record is written as it was read."""
     return {key: value for key, value in values.items() if value}
 
@@ -150,14 +150,14 @@ def parse_record(document: Any) -> NodeRecord:
 
 
 def record_problems(record: NodeRecord) -> Iterator[str]:
-    """Each way in which `record` contradicts itself, with the place."""
+    """Yield each way in which `record` contradicts itself, with the place."""
     cpus: set[int] = set()
     for i, core in enumerate(record.cores):
         if core.id != i:
             yield f"cores[{i}].id: expected {i}, found {core.id}: cores count from 0 in order"
         if not core.cpus:
             yield f"cores[{i}].cpus: the core has no CPU"
-        yield from _claim(cpus, core.cpus, f"cores[{i}].cpus: CPU", "is in another core too")
+        yield from _repeats(cpus, core.cpus, f"cores[{i}].cpus: CPU", "is in another core too")
     owned: set[int] = set()
     for i, node in enumerate(record.numa):
         if i and node.os_index <= record.numa[i - 1].os_index:
@@ -167,7 +167,7 @@ def record_problems(record: NodeRecord) -> Iterator[str]:
         if len(node.distances) not in (0, len(record.numa)):
             yield f"numa[{i}].distances: expected {len(record.numa)}, found {len(node.distances)}"
         yield from _absent_cores(record, node.cores, f"numa[{i}]")
-        yield from _claim(owned, node.cores, f"numa[{i}].cores: core", "is in another node too")
+        yield from _repeats(owned, node.cores, f"numa[{i}].cores: core", "is in another node too")
     for i, gpu in enumerate(record.gpus):
         if gpu.id != i:
             yield f"gpus[{i}].id: expected {i}, found {gpu.id}: GPUs count from 0 in order"
@@ -175,11 +175,11 @@ def record_problems(record: NodeRecord) -> Iterator[str]:
             yield f"gpus[{i}]: a GPU has both a mode and a partition, or neither"
         if i and not _precedes(record.gpus[i - 1].identity, gpu.identity):
             yield f"gpus[{i}].pci: {gpu.identity} is repeated or out of order"
-        yield from _absent_places(record, gpu, f"gpus[{i}]")
+        yield from _absent_cores_or_numa(record, gpu, f"gpus[{i}]")
     for i, nic in enumerate(record.nics):
         if i and nic.pci <= record.nics[i - 1].pci:
             yield f"nics[{i}].pci: {nic.pci} is repeated or out of order"
-        yield from _absent_places(record, nic, f"nics[{i}]")
+        yield from _absent_cores_or_numa(record, nic, f"nics[{i}]")
     cards = {gpu.identity.pci for gpu in record.gpus}
     for i, link in enumerate(record.links):
         if absent := {link.first, link.second} - cards:
@@ -194,7 +194,7 @@ def _precedes(first: GpuIdentity, second: GpuIdentity) -> bool:
     return first < second
 
 
-def _claim(taken: set[int], ids: Iterable[int], before: str, after: str) -> Iterator[str]:
+def _repeats(taken: set[int], ids: Iterable[int], before: str, after: str) -> Iterator[str]:
     if twice := taken.intersection(ids):
         yield f"{before} {idset.encode(twice)} {after}"
     taken.update(ids)
@@ -205,7 +205,7 @@ def _absent_cores(record: NodeRecord, cores: Ids, where: str) -> Iterator[str]:
         yield f"{where}.cores: the node has no core {cores[-1]}"
 
 
-def _absent_places(record: NodeRecord, device: Gpu | Nic, where: str) -> Iterator[str]:
+def _absent_cores_or_numa(record: NodeRecord, device: Gpu | Nic, where: str) -> Iterator[str]:
     yield from _absent_cores(record, device.cores, where)
     if absent := set(device.numa) - {node.os_index for node in record.numa}:
         yield f"{where}.numa: the node has no NUMA node {min(absent)}"

@@ -49,7 +49,7 @@ class Picture(NamedTuple):
 
 
 def pictures_of_records(records: Sequence[tuple[str, NodeRecord]], level: str) -> list[Picture]:
-    """One picture for each class among the named `records`."""
+    """Return one picture for each class among the named `records`."""
     groups: dict[NodeClass, list[tuple[str, NodeRecord]]] = {}
     for host, record in records:
         try:
@@ -81,7 +81,7 @@ def pictures_of_records(records: Sequence[tuple[str, NodeRecord]], level: str) -
 
 
 def pictures_of_resources(resources: ResourceSet) -> list[Picture]:
-    """One picture for each kind of node in R, of the part of it that R holds."""
+    """Return one picture for each kind of node in R, of the part of it that R holds."""
     pictures = []
     for kind, ranks in resources.kinds.items():
         hosts = [resources.hosts[rank].name for rank in ranks]
@@ -95,14 +95,14 @@ def pictures_of_resources(resources: ResourceSet) -> list[Picture]:
 def _class_of(record: NodeRecord, level: str) -> NodeClass:
     if record.cores:
         return classify(record, level)
-    # A class needs cores. Lend each NUMA node one, and cut them away again.
+    # A class needs cores. Give each NUMA node a made-up one, and remove them afterwards.
     owners = [node for node in record.numa if not node.memory_only] or record.numa
-    lent = replace(
+    with_cores = replace(
         record,
         cores=tuple(Core(i, (i,)) for i in range(len(owners))),
         numa=tuple(replace(node, cores=(i,)) for i, node in enumerate(owners)),
     )
-    return classify(lent).cut((), {gpu.id: gpu.id for gpu in record.gpus})
+    return classify(with_cores).cut((), {gpu.id: gpu.id for gpu in record.gpus})
 
 
 def _summary(hosts: Sequence[str], cores: Ids, gpus: Ids) -> str:
@@ -146,8 +146,8 @@ def _picture(
         )
         package = domain.package if domain.cores else None
         boxes.append(Box(", ".join(title), held, cpus(held), items, nics, package))
-    if homeless := tuple(core for core in cores if core not in node.domain_of_core):
-        boxes.append(Box("In no domain", homeless, cpus(homeless)))
+    if unowned := tuple(core for core in cores if core not in node.domain_of_core):
+        boxes.append(Box("In no domain", unowned, cpus(unowned)))
     summary = f"{_summary(hosts, cores, gpus)}, by {node.level.replace('numa', 'NUMA node')}"
     sets = ([i for k in ids for i in node.gpus[k].ids[:1] if i in gpus] for ids in node.linked)
     links = describe_links(list(dict.fromkeys(tuple(ids) for ids in sets if len(ids) > 1)))

@@ -40,7 +40,7 @@ class _Shape:
         self.height = max(self.height, y + other.height)
 
     def write(self, text: str, *, bold: bool = False) -> None:
-        """Add a line below all else."""
+        """Add a line of text at the bottom."""
         style = f'fill="{_INK}" font-weight="bold"' if bold else f'fill="{_FAINT}"'
         self.elements.append(f'<text y="{self.height + 11}" {style}>{escape(text)}</text>')
         self.width = max(self.width, round(len(text) * _GLYPH))
@@ -136,7 +136,7 @@ def _framed(inside: _Shape, paint: str, margin: int, width: int = 0, height: int
 
 
 def _flowed(shapes: Sequence[_Shape], room: int, gap: int) -> _Shape:
-    """`shapes` from left to right, in as many rows as `room` calls for."""
+    """Lay out `shapes` from left to right, in as many rows as `room` calls for."""
     rows = _Shape()
     x = y = 0
     for shape in shapes:

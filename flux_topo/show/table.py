@@ -44,8 +44,8 @@ def _numa_rows(record: NodeRecord) -> Iterator[list[str]]:
         distances = " ".join(map(str, node.distances))
         yield [str(node.os_index), *where, size(node.memory_bytes), distances]
     owned = {core for node in record.numa for core in node.cores}
-    if homeless := [core.id for core in record.cores if core.id not in owned]:
-        yield ["none", *place(homeless), "", ""]
+    if unowned := [core.id for core in record.cores if core.id not in owned]:
+        yield ["none", *place(unowned), "", ""]
 
 
 def _gpu_rows(record: NodeRecord) -> Iterator[list[str]]:

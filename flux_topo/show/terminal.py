@@ -12,7 +12,7 @@ _TO_ASCII = str.maketrans("┌┐└┘─│", "++++-|")
 
 
 def draw(pictures: Sequence[Picture], columns: int, encoding: str = "utf-8") -> str:
-    """Boxes stand side by side where `columns` has room for them."""
+    """Draw the pictures, with boxes side by side where `columns` has room for them."""
     text = "\n\n".join("\n".join(_picture(picture, columns)) for picture in pictures)
     try:
         text.encode(encoding)

@@ -25,7 +25,7 @@ class Failed(Exception):
 
 
 def call(function: Callable[[], Any], seconds: int = TIMEOUT_SECONDS) -> Any:
-    """The result of `function`, which must be made of built-in types. It may raise `Failed`."""
+    """Run `function` in a child, or raise `Failed`. Its result must be of built-in types."""
     reader, writer = os.pipe()
     with open(reader, "rb") as stream:
         try:

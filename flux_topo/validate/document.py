@@ -23,12 +23,12 @@ from flux_topo.validate.tables import MAX_PROBLEMS, Tables
 class Verdict(NamedTuple):
     #: "node record", "graph", "R" or "R with a graph".
     kind: str
-    #: Each says where. At most MAX_PROBLEMS; none for a valid document.
+    #: Each names its place in the document. At most MAX_PROBLEMS; none for a valid document.
     problems: tuple[str, ...]
 
 
 def validate_file(path: StrPath) -> Verdict:
-    """Raises InputError for a file that cannot be read, or is of another kind or version."""
+    """Check a file. Raises InputError if it cannot be read, or is of another kind or version."""
     # A large graph is millions of objects without a cycle, which the collector would go over often.
     collecting = gc.isenabled()
     gc.disable()

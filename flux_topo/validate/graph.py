@@ -46,7 +46,7 @@ class Graph:
         self.root_properties: Mapping[str, str] = {}
 
     def in_part(self, ranks: Sequence[int], found: Iterable[tuple[int, str]]) -> Iterator[str]:
-        """Problems at positions in a part, as they appear on the first of its `ranks`."""
+        """Yield a message for each problem in a part, which names the first of its `ranks`."""
         also = f" (on {len(ranks)} nodes in all)" if len(ranks) > 1 else ""
         for position, problem in found:
             yield f"{self._at(self.nodes[ranks[0]].members[position])}: {problem}{also}"
@@ -81,7 +81,7 @@ class Graph:
             yield f"{self._at(again)}: the {what} {value!r:.40} is also that of nodes[{first}]"
 
     def _unique_ids(self) -> Iterator[str]:
-        """Fluxion takes a vertex's uniq_id from its id, unless it is given."""
+        """Check that each uniq_id is unique. Where one is missing, Fluxion uses the vertex's id."""
         numbers: list[Any] = self._tables.ids.copy()
         for position, number in self._tables.uniq_ids.items():
             numbers[position] = number
@@ -182,7 +182,7 @@ def _repeats(values: Iterable[tuple[int, Hashable]]) -> Iterator[tuple[int, int,
 
 
 def _tree_problems(part: Part, root: int, granted: bool = False) -> Iterator[tuple[int, str]]:
-    """Fluxion finds a running job's resources by path, so paths and edges must agree."""
+    """Check that paths and edges agree. Fluxion finds a running job's resources by path."""
     shapes = part.shapes
     for _, again, _ in _repeats(enumerate(part.paths)):
         yield again, "another vertex has the same path"
@@ -226,7 +226,7 @@ def _node_problems(part: Part) -> Iterator[tuple[int, str]]:
                 devices.append((i, (address, properties.get("partition"), properties.get("share"))))
     for first, again, (address, *_) in _repeats(devices):
         yield again, f"the address {address} is also that of gpu {shapes[first].id}"
-    # Fluxion visits a vertex once in a match. Lanes are copies, but other parents would come short.
+    # Fluxion visits a vertex once in a match. Lanes are copies, so only they may share a child.
     ways = Counter((shapes[source].type, target) for source, target in set(part.edges))
     for (kind, target), count in sorted(ways.items()):
         if count > 1 and (kind == DOMAIN or not is_lane(kind)):

@@ -16,7 +16,7 @@ from flux_topo.validate.graph import Graph, Part
 
 
 def resources_of(graph: Graph) -> ResourceSet:
-    """The R that a sound graph stands for."""
+    """Return the R that a valid graph stands for."""
     held = {}
     for part, ranks in graph.parts.items():
         held.update(dict.fromkeys(ranks, (_ids(part, "core"), _ids(part, "gpu"))))
@@ -31,7 +31,7 @@ def resources_of(graph: Graph) -> ResourceSet:
 
 
 def disagreements(resources: ResourceSet, graph: Graph, where: str) -> Iterator[str]:
-    """Where R, as it is stored, and its graph have other hosts, ids or properties."""
+    """Yield where R, as it is stored, and its graph have other hosts, ids or properties."""
     drawn = resources_of(graph)
     if missing := resources.hosts.keys() - drawn.hosts.keys():
         hosts = resources.hostlist(missing)[:60]
@@ -55,7 +55,7 @@ def disagreements(resources: ResourceSet, graph: Graph, where: str) -> Iterator[
 
 
 def class_problems(resources: ResourceSet, graph: Graph) -> Iterator[str]:
-    """Where a graph that flux-topo wrote is not the one that its labels call for."""
+    """Yield where a graph that flux-topo wrote is not the one that its labels call for."""
     digest = graph.root_properties.get(LAYOUT_PROPERTY)
     whole = digest is not None and not graph.is_allocation()
     layout = layout_of(resources) if whole else Layout({})

@@ -30,12 +30,12 @@ _TYPES = {
 
 
 def schema_problems(document: Any, schema: str) -> Iterator[str]:
-    """Where `document` departs from the schema of that name."""
+    """Yield each place where `document` breaks the schema of that name."""
     for error in _validator(f"{schema}.json").iter_errors(document):
-        yield f"{_place(error.absolute_path).lstrip('.') or 'top level'}: {_complaint(error)}"
+        yield f"{_place(error.absolute_path).lstrip('.') or 'top level'}: {_message(error)}"
 
 
-class Elements:
+class BatchChecker:
     """Checks a graph's vertices, or its edges, batch by batch.
 
     jsonschema would take many minutes over a large graph. So it sees only an element that brings
@@ -49,11 +49,11 @@ class Elements:
         self._bounds: dict[tuple[str, ...], tuple[int, int]] = {}
 
     def problems(self, batch: list[Any], first: int) -> Iterator[str]:
-        """The errors in `batch`, whose first element has the index `first`."""
+        """Yield the errors in `batch`, whose first element has the index `first`."""
         for i in sorted(set(self._unseen(batch, range(len(batch)), ()))):
             for error in _validator(self._reference).iter_errors(batch[i]):
                 place = _place([first + i, *error.absolute_path])
-                yield f"{self._where}{place}: {_complaint(error)}"
+                yield f"{self._where}{place}: {_message(error)}"
 
     def _unseen(
         self, values: list[Any], indices: Sequence[int], field: tuple[str, ...]
@@ -62,7 +62,7 @@ class Elements:
         if len(kinds) > 1:
             for kind in kinds:
                 chosen = [type(value) is kind for value in values]
-                yield from self._unseen(*_only(chosen, values, indices), field)
+                yield from self._unseen(*_select(chosen, values, indices), field)
             return
         [kind], seen = kinds, self._seen[field]
         if kind not in seen:
@@ -91,11 +91,11 @@ class Elements:
         for key, count in Counter(chain.from_iterable(shapes)).items():
             having, where = values, indices
             if count < len(shapes):
-                having, where = _only([key in value for value in values], values, indices)
+                having, where = _select([key in value for value in values], values, indices)
             yield from self._unseen(list(map(itemgetter(key), having)), where, (*field, key))
 
 
-def _only(
+def _select(
     chosen: list[bool], values: list[Any], indices: Sequence[int]
 ) -> tuple[list[Any], Sequence[int]]:
     return list(compress(values, chosen)), list(compress(indices, chosen))
@@ -120,7 +120,7 @@ def _place(path: Iterable[str | int]) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step[:40]}" for step in path)
 
 
-def _complaint(error: ValidationError) -> str:
+def _message(error: ValidationError) -> str:
     rule: Any = error.validator_value
     schema: Any = error.schema
     if error.validator == "type":

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from flux_topo.jsonstream import Keys, Sink
-from flux_topo.validate.schema import Elements
+from flux_topo.validate.schema import BatchChecker
 
 NO_RANK = -1
 MAX_PROBLEMS = 20
@@ -26,7 +26,7 @@ class Shape(NamedTuple):
 
 
 class Tables:
-    """Vertices are known by their positions in the graph's list."""
+    """A graph as columns. A vertex's index is its position in the graph's list."""
 
     def __init__(self, keys: Keys) -> None:
         #: The graph's place in the document.
@@ -35,7 +35,7 @@ class Tables:
             (*keys, "nodes"): self._add_vertices,
             (*keys, "edges"): self._add_edges,
         }
-        #: Nothing else is complete unless this is empty.
+        #: If there are any, the other fields are incomplete.
         self.schema_problems: list[str] = []
         self.ids: list[str] = []
         #: Only those that the graph gives.
@@ -49,8 +49,8 @@ class Tables:
         self.targets: list[int] = []
         #: The index of an edge, and an id in it that no vertex has.
         self.dangling: list[tuple[int, str]] = []
-        self._vertices = Elements("vertex", f"{self.where}.nodes")
-        self._edges = Elements("edge", f"{self.where}.edges")
+        self._vertices = BatchChecker("vertex", f"{self.where}.nodes")
+        self._edges = BatchChecker("edge", f"{self.where}.edges")
         self._known_shapes: dict[Any, Shape] = {}
         self._waiting: list[tuple[list[Any], int]] = []
 
@@ -60,9 +60,9 @@ class Tables:
             self._resolve(edges, first)
         self._waiting.clear()
 
-    def _passes(self, batch: list[Any], first: int, elements: Elements) -> bool:
+    def _passes(self, batch: list[Any], first: int, checker: BatchChecker) -> bool:
         if len(self.schema_problems) < MAX_PROBLEMS:
-            self.schema_problems += elements.problems(batch, first)
+            self.schema_problems += checker.problems(batch, first)
         return not self.schema_problems
 
     def _add_vertices(self, vertices: list[Any], first: int) -> None:

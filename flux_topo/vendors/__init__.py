@@ -17,7 +17,7 @@ BY_ID: dict[int, Vendor] = {vendor.id: vendor for vendor in _ALL}
 
 
 def by_vendor(gpus: Iterable[Device]) -> Iterator[tuple[Vendor, list[Device]]]:
-    """Each vendor that has any of `gpus`, and those GPUs in address order."""
+    """Yield each vendor that has any of `gpus`, and those GPUs in address order."""
     ordered = sorted(gpus, key=lambda gpu: gpu.pci)
     for vendor in BY_ID.values():
         if its := [gpu for gpu in ordered if gpu.vendor_id == vendor.id]:
@@ -31,6 +31,6 @@ def read_links(root: str, gpus: Iterable[Device]) -> Speeds:
 
 
 def read(root: str, gpus: Iterable[Device]) -> list[Device]:
-    """`gpus` in address order, with what their drivers say of them."""
+    """Return `gpus` in address order, with what their drivers say of them."""
     found = (gpu for vendor, its in by_vendor(gpus) for gpu in vendor.read(root, its))
     return sorted(found, key=lambda gpu: gpu.pci)

@@ -14,7 +14,7 @@ from flux_topo.system import isolate
 from flux_topo.system.pci import PciAddress
 
 #: Twice NVML_NVLINK_MAX_LINKS of the H100. A link that a GPU lacks gives an error.
-_MOST_LINKS = 36
+_MAX_LINKS = 36
 _REMOTE_IS_SWITCH = 2
 #: An allocation waits 20 s for discovery, and a node without links is better than none.
 _LINK_SECONDS = 10
@@ -51,7 +51,7 @@ def link_ends(uuids: Mapping[PciAddress, str | None]) -> dict[PciAddress, list[P
         ask_type = getattr(nvml, "nvmlDeviceGetNvLinkRemoteDeviceType", None)
         active, kind, info = c_uint(), c_uint(), (c_uint * 17)()
         ends: list[tuple[int, ...] | None] = []
-        for link in range(_MOST_LINKS):
+        for link in range(_MAX_LINKS):
             if nvml.nvmlDeviceGetNvLinkState(gpu, link, byref(active)) or not active.value:
                 continue
             if (

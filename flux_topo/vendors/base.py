@@ -104,7 +104,7 @@ class Vendor(ABC):
 
     @abstractmethod
     def read(self, root: str, gpus: Sequence[Device]) -> list[Device]:
-        """`gpus`, with the `units`, `models`, `orphan` and `doubt` that the driver's files give."""
+        """Return `gpus`, with the `units`, `models`, `orphan` and `doubt` from the driver."""
 
     @abstractmethod
     def indexed(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
@@ -152,6 +152,6 @@ def equal_parts(parts: Sequence[Listing], mode: str) -> tuple[Unit, ...]:
 
 
 def real_uuid(text: str) -> str | None:
-    """None for the zeros or question marks that stand where a driver has no UUID."""
+    """Return `text`, or None for the zeros or question marks of a driver that has no UUID."""
     match = re.fullmatch(r"(?:GPU-|MIG-)?([0-9a-fA-F-]{1,64})", text)
     return text if match and match[1].strip("0-") else None

@@ -165,7 +165,7 @@ class Nvidia(Vendor):
         return speeds
 
     def indexed(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
-        """By address, as Flux asks of CUDA. The index of a divided GPU is its first instance."""
+        """Count by address, as Flux tells CUDA to. A divided GPU counts as its first instance."""
         return [gpu.identities[0] for gpu, _ in _usable(root, gpus)]
 
     def visible(self, root: str, gpus: Sequence[Device], env: Env) -> list[GpuIdentity]:
@@ -213,7 +213,7 @@ VENDOR = Nvidia()
 
 
 def _driver_doubt(root: str) -> str | None:
-    """What keeps CUDA from every GPU. Its first program may load the driver and make the nodes."""
+    """Say why CUDA can use no GPU now. Its first program may load the driver and make nodes."""
     if not kernel.names(root, _DRIVER, "gpus"):
         return f"the nvidia driver is not loaded, or /{_DRIVER} is hidden"
     uvm = "/dev/nvidia-uvm"

@@ -23,7 +23,7 @@ class FoundGpu(NamedTuple):
 
 
 def read_devices(root: StrPath | None) -> tuple[list[FoundGpu] | None, str | None]:
-    """The GPUs in the order of their identities, and what stands in the way of a full check."""
+    """Return the GPUs in the order of their identities, and what prevents a full check."""
     top = default_root() if root is None else os.fspath(root)
     if not kernel.names(top, kernel.PCI_DEVICES):
         return None, f"no PCI devices can be read under {os.path.join(top, kernel.PCI_DEVICES)}"
@@ -41,12 +41,12 @@ def read_devices(root: StrPath | None) -> tuple[list[FoundGpu] | None, str | Non
 
 def read_cards(root: str) -> list[Device]:
     """Return the GPUs on the bus, in address order. Each has at least one unit."""
-    on_bus = [d for d in sysfs.devices(root, {}) if products.is_gpu(d) and _answers(root, d)]
+    on_bus = [d for d in sysfs.devices(root, {}) if products.is_gpu(d) and _is_on_bus(root, d)]
     return [card._replace(units=card.units or (Unit(),)) for card in vendors.read(root, on_bus)]
 
 
-def _answers(root: str, device: Device) -> bool:
-    """A device that has fallen off the bus stays in sysfs, and reads as all ones."""
+def _is_on_bus(root: str, device: Device) -> bool:
+    """Return False if the device fell off the bus. It stays in sysfs, and reads as all ones."""
     try:
         with open(f"{kernel.device_folder(root, device.pci)}/config", "rb", 0) as config:
             # The first four bytes are all ones on a healthy virtual function too.

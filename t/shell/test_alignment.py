@@ -9,7 +9,7 @@ from support.oracle import xml_of
 
 from flux_topo.deploy.devtree import write_device_tree
 from flux_topo.discover import read_node
-from flux_topo.explain.job_alignment import landing_of
+from flux_topo.explain.job_alignment import alignment_of
 from flux_topo.model import idset
 from flux_topo.model.label import Label
 from flux_topo.model.nodeclass import classify
@@ -33,7 +33,7 @@ def test_lua_and_python_agree(name, tmp_path):
         order = sorted(range(len(node.cpus)), key=lambda x: near.get(x, 30) + rng.random() * noise)
         cores = sorted(order[: slots * c])
         granted = ResourceSet({0: Host("n", tuple(cores), tuple(gpus))}, {str(Label(node)): (0,)})
-        aligned = landing_of(granted, Shape(None, slots, c, g)).alignment == "aligned"
+        aligned = alignment_of(granted, Shape(None, slots, c, g)).alignment == "aligned"
         sizes = {"ntasks": slots, "slot_cores": c, "slot_gpus": g}
         lines = start(node, tmp_path, cores=idset.encode(cores), gpus=gpus, **sizes).lines
         assert any("not aligned" in line for line in lines) != aligned, (cores, gpus, c, g)
