@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from flux_topo.discover import products, sysfs
-from flux_topo.discover.topology import Device
 from flux_topo.health.check import FAIL, OK, WARN, Check, Unknown
+from flux_topo.system import kernel
+from flux_topo.system.pci import Device
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 #: What a device that has left the bus reads as: all bits set.
@@ -46,8 +47,8 @@ def pcie_links(root: str, min_width: float, min_speed: float) -> Check:
             faults.add((round(percent, 2), least, f"{words} (least {least:g}%)"))
     if faults:
         return Check(FAIL, ", ".join(words for *_, words in sorted(faults)), *min(faults)[:2])
-    if silent := [str(pci) for pci, its in found.items() if not its]:
-        raise Unknown(f"no link state for {', '.join(silent)}")
+    if unreadable := [str(pci) for pci, its in found.items() if not its]:
+        raise Unknown(f"no link state for {', '.join(unreadable)}")
     if not found:
         return Check(OK, "no GPU or fast NIC")
     return Check(OK, f"no degraded link to a GPU or fast NIC ({len(found)} checked)")
@@ -67,27 +68,27 @@ def nic_ports(root: str, least: int) -> Check:
 
 
 def _devices(root: str) -> list[Device]:
-    if not os.path.isdir(os.path.join(root, sysfs.PCI_DEVICES)):
-        raise Unknown(f"cannot read /{sysfs.PCI_DEVICES}")
+    if not os.path.isdir(os.path.join(root, kernel.PCI_DEVICES)):
+        raise Unknown(f"cannot read /{kernel.PCI_DEVICES}")
     return sysfs.devices(root, {})
 
 
 def _read_links(root: str, device: Device) -> Iterator[_Link]:
-    endpoint = os.path.realpath(sysfs.device_folder(root, device.pci))
+    endpoint = os.path.realpath(kernel.device_folder(root, device.pci))
     # Reading the link of a suspended device would wake it, and find the link still training.
-    if sysfs.read(endpoint, "power/runtime_status") == "suspended":
+    if kernel.read(endpoint, "power/runtime_status") == "suspended":
         return
     # Some AMD GPUs drop lanes at idle, and list the widths at which they do.
-    idle = set(map(float, re.findall(r", x([0-9]+)", sysfs.read(endpoint, "pp_dpm_pcie") or "")))
+    idle = set(map(float, re.findall(r", x([0-9]+)", kernel.read(endpoint, "pp_dpm_pcie") or "")))
     idle = {width for width in idle if width < max(idle)}
-    for height, ends in enumerate(_links(endpoint)):
+    for height, ends in enumerate(_link_ends(endpoint)):
         role = device.vendor_id, device.device_id, height
-        width, best = _state(ends, "width")
+        width, best = _now_and_best(ends, "width")
         if best and width is not None:
             width = 0 if width == _GONE else best if width in idle else width
             yield _Link(role, ends, width, best, "width")
         if not products.is_gpu(device):  # An idle GPU slows its link; a NIC does not.
-            speed, best = _state(ends, "speed")
+            speed, best = _now_and_best(ends, "speed")
             if best and speed is not None:
                 yield _Link(role, ends, speed, best, "speed")
 
@@ -109,11 +110,11 @@ def _designed_width(root: str, link: _Link, links: list[_Link]) -> float:
 
 
 def _is_virtual(root: str) -> bool:
-    return bool(re.search(r"(?m)^flags.*\bhypervisor\b", sysfs.read(root, "proc/cpuinfo") or ""))
+    return bool(re.search(r"(?m)^flags.*\bhypervisor\b", kernel.read(root, "proc/cpuinfo") or ""))
 
 
-def _links(folder: str) -> Iterator[list[str]]:
-    """The lower end of each link, and the port above it if that is visible.
+def _link_ends(folder: str) -> Iterator[list[str]]:
+    """Yield the lower end of each link, and the port above it if that is visible.
 
     A switch is two folders with no link between them. AMD and Intel GPUs have one on the card,
     so their own link always looks perfect, and the slot's is further up.
@@ -124,14 +125,14 @@ def _links(folder: str) -> Iterator[list[str]]:
         folder = os.path.dirname(port)
 
 
-def _state(ends: list[str], what: str) -> tuple[float | None, float | None]:
-    """The present width or speed, and the best that both ends can do."""
-    limits = [_figure(end, f"max_link_{what}") for end in ends]
+def _now_and_best(ends: list[str], what: str) -> tuple[float | None, float | None]:
+    """Return the present width or speed, and the best that both ends can do."""
+    limits = [_read_number(end, f"max_link_{what}") for end in ends]
     if limits[0] in (None, 0, _NOT_PCIE):
         return None, None
-    return _figure(ends[0], f"current_link_{what}"), min(filter(None, limits))
+    return _read_number(ends[0], f"current_link_{what}"), min(filter(None, limits))
 
 
-def _figure(folder: str, name: str) -> float | None:
-    match = re.match(r"[0-9]{1,3}(\.[0-9]+)?", sysfs.read(folder, name) or "")
+def _read_number(folder: str, name: str) -> float | None:
+    match = re.match(r"[0-9]{1,3}(\.[0-9]+)?", kernel.read(folder, name) or "")
     return float(match[0]) if match else None

@@ -11,18 +11,16 @@ from textwrap import shorten
 from typing import Any
 
 from flux_topo.errors import FluxError
-from flux_topo.flux import health_service
+from flux_topo.flux import health_service, kvs
 from flux_topo.flux.broker import Broker, run_flux
 from flux_topo.health import drains
 from flux_topo.health.check import FAIL, OK
-from flux_topo.health.drains import Drain, Drains
+from flux_topo.health.drains import Drains
 from flux_topo.health.preflight import Report, failures, gpus_differ
 from flux_topo.settings.health import HealthSettings
 
-#: Seconds between a failure and the second look that must confirm it.
-_SECOND_LOOK = 1.0
-#: The clean checks so far. They are not in the reason, since an update could overwrite an admin's.
-_COUNTS = "topo.health.v1.clean"
+#: Seconds between a failure and the second check that must confirm it.
+_CONFIRM_AFTER = 1.0
 _PARALLEL = 32
 
 
@@ -33,19 +31,19 @@ def quarantine(
     first = failures(check())
     if not first:
         return None
-    time.sleep(_SECOND_LOOK)
+    time.sleep(_CONFIRM_AFTER)
     confirmed = {name: c for name, c in failures(check()).items() if name in first}
     if not confirmed:
         return None
     broker = Broker()
     host = broker.hostname() or host
     health_service.count_failures(broker, host, confirmed)
-    drained, news = drain_for(broker, confirmed, settings)
+    drained, message = drain_for(broker, confirmed, settings)
     if drained and job:
         # A prolog that exits non-zero would do too, but would tell the user only that it failed.
         note = f"{host} is unhealthy ({_reason(confirmed)}); submit again"
         run_flux("job", "raise", "--type=health", "--severity=0", job, note)
-    return news
+    return message
 
 
 def drain_for(broker: Broker, failed: Report, settings: HealthSettings) -> tuple[bool, str]:
@@ -76,30 +74,27 @@ def recheck(settings: HealthSettings) -> Iterator[str]:
     if not ours:
         return
 
-    def fault(rank: int) -> str | None:
-        if rank not in state.online:
-            return "it is offline"
-        return _fault(rank, ours[rank], settings.timeout)
-
     with ThreadPoolExecutor(_PARALLEL) as pool:
-        faults = dict(zip(ours, pool.map(fault, ours)))
+        faults = dict(zip(ours, pool.map(lambda r: _fault(state, r, settings.timeout), ours)))
     # A count belongs to one drain, so a node that is drained anew starts from none.
     keys = {rank: f"{rank}@{drain.timestamp:.0f}" for rank, drain in ours.items()}
-    before = _read_counts()
+    before = _read_counts(broker)
     counts = {rank: 0 if faults[rank] else before.get(keys[rank], 0) + 1 for rank in ours}
     needed = settings.clean_checks
     ready = {rank: drain for rank, drain in ours.items() if counts[rank] >= needed}
     lifted = drains.lift(broker, ready, f"{needed} clean checks") if ready else []
     after = {keys[rank]: count for rank, count in counts.items() if count and rank not in ready}
     if after != before:
-        run_flux("kvs", "put", "--raw", f"{_COUNTS}=-", stdin=json.dumps(after))
+        kvs.put(broker, kvs.CLEAN_CHECKS, after)
     for rank in sorted(ours):
         progress = faults[rank] or f"clean check {counts[rank]} of {needed}"
         yield f"{hosts[rank].name} {'returns' if rank in lifted else 'stays drained'}: {progress}"
 
 
-def _fault(rank: int, drain: Drain, timeout: float) -> str | None:
+def _fault(state: Drains, rank: int, timeout: float) -> str | None:
     """Run preflight on `rank`. Return why the node is not clean, or None."""
+    if rank not in state.online:
+        return "it is offline"
     try:
         output = run_flux(
             *("exec", "--noinput", "--dir=/", f"--rank={rank}"),
@@ -114,14 +109,15 @@ def _fault(rank: int, drain: Drain, timeout: float) -> str | None:
         return "flux-topo preflight printed no report there"
     for check in checks:
         # What the node was drained for must be seen to pass: "unknown" and "warn" are not enough.
-        blamed = f" {check['name']}: " in drain.reason
+        blamed = f" {check['name']}: " in state.by_rank[rank].reason
         if check["status"] == FAIL or (blamed and check["status"] != OK):
             return f"{check['name']}: {check['detail']}"
     return None
 
 
-def _read_counts() -> dict[str, int]:
+def _read_counts(broker: Broker) -> dict[str, int]:
+    # The counts are not in the drain's reason, since an update could overwrite an admin's reason.
     try:
-        return dict(json.loads(run_flux("kvs", "get", "--raw", _COUNTS)))
+        return dict(kvs.get(broker, kvs.CLEAN_CHECKS) or {})
     except (FluxError, ValueError):  # Counting from 0 again only delays a node's return.
         return {}
