@@ -34,6 +34,7 @@ def main(names: list[str]) -> None:
     if not shutil.which("flux") or not (TOP.parent / "shared" / "topologies").is_dir():
         sys.exit("bench: this needs flux on PATH, and the captures in ../shared/topologies")
     os.environ["FLUX_TOPO_CONFIG"] = os.devnull
+    os.environ["SHELL"] = "/bin/sh"  # Under a broker, bash would run the user's .bashrc.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     RESULTS.mkdir(parents=True, exist_ok=True)
     for name in names or NAMES:

@@ -63,8 +63,9 @@ def _measure(case: _Case) -> tuple[float, float]:
     who = OURS if case.who in _SETTINGS else case.who
     settings = _SETTINGS.get(case.who, "")
     backfill = case.queue_policy == "easy"
-    with instance_of(who, case.machine, NODES, settings=settings, backfill=backfill) as jobs:
-        traces = (trace(seed, JOBS, gpus, [*_SHAPES], [*_SHAPES.values()]) for seed in range(SEEDS))
-        starts = [start for arrivals in traces for start in replay(jobs, arrivals)]
+    starts = []
+    for seed in range(SEEDS):  # In a new instance, since Flux's KVS slows down as it fills.
+        with instance_of(who, case.machine, NODES, settings=settings, backfill=backfill) as jobs:
+            starts += replay(jobs, trace(seed, JOBS, gpus, [*_SHAPES], [*_SHAPES.values()]))
     aligned = [machine.is_in_fewest_domains(s.grant, s.job.c, s.job.g) for s in starts if s.job.g]
     return statistics.mean(s.at - s.job.at for s in starts), 100 * statistics.mean(aligned)

@@ -22,6 +22,7 @@ for name in [name for name in os.environ if name.startswith("FLUX_")]:
     del os.environ[name]
 os.environ["FLUX_TOPO_CONFIG"] = os.devnull
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of thousands of commands compiles anew.
+os.environ["SHELL"] = "/bin/sh"  # Under a broker, bash would run the user's .bashrc for each step.
 os.environ["FLUX_IPADDR_INTERFACE"] = "lo"
 
 

@@ -21,10 +21,10 @@ _Ids = tuple[int, int, int]
 _ETHERNET, _HOST_BRIDGE = 0x020000, 0x060000
 #: A product of each fabric.
 _NICS: dict[str, _Ids] = {
-    "": (0x8086, 0x1521, _ETHERNET),
+    "": (0x14E4, 0x1657, _ETHERNET),
     "efa": (0x1D0F, 0xEFA1, _ETHERNET),
     "infiniband": (0x15B3, 0x101B, 0x020700),
-    "omni-path": (0x8086, 0x24F0, 0x020800),
+    "omni-path": (0x434E, 0x0001, 0x020800),
     "slingshot": (0x17DB, 0x0501, _ETHERNET),
 }
 _DEFAULT_MEMORY = 64 << 30
