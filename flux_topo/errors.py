@@ -1,5 +1,8 @@
 """The exceptions that reach a user, each as one line."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class TopoError(Exception):
     """Something went wrong, and the message names the cause."""
@@ -15,3 +18,12 @@ class FluxError(TopoError):
 
 class NeverFits(TopoError):
     """A request could not be met even on an empty cluster."""
+
+
+@contextlib.contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put the file or host `source` before the message of an InputError from this block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None

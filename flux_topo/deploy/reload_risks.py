@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from flux_topo.deploy.containment import renumbers
 from flux_topo.errors import TopoError
 from flux_topo.flux import jobid
-from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.flux.broker import Broker, ignoring
 from flux_topo.flux.jobs import RUN, active_jobs
 from flux_topo.flux.resources import allocated
 from flux_topo.graph.labelling import without_topology
@@ -75,14 +75,11 @@ class Risks:
         ]
 
     def _reason(self, job: int, running: bool) -> str | None:
-        try:
+        with ignoring(errno.ENOENT, errno.EINVAL):  # It has ended, or never ran.
             if running:
                 return next(self._to_running(self._broker.job_value(job, "R")), None)
             if self._old != self._new:
                 return self._to_pending(self._broker.current_jobspec(job))
-        except RpcError as error:
-            if error.errno not in (errno.ENOENT, errno.EINVAL):  # It has ended, or never ran.
-                raise
         return None
 
     def _to_pending(self, jobspec: Mapping[str, Any]) -> str | None:

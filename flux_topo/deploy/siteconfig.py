@@ -9,7 +9,7 @@ from typing import Any
 
 from flux_topo.deploy.flux_dirs import Places
 from flux_topo.deploy.stubs import NOTICE
-from flux_topo.errors import InputError
+from flux_topo.errors import InputError, naming
 from flux_topo.files import read_text
 from flux_topo.flux.config import merged_config
 from flux_topo.flux.device_mapper import with_mapper
@@ -48,10 +48,8 @@ def _merged(paths: list[Path]) -> dict[str, Any]:
     config: dict[str, Any] = {}
     for path in paths:
         text = read_text(path, may_be_empty=True)
-        try:
+        with naming(path):
             config = merged_tables(config, parse_toml(text))
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
     return config
 
 

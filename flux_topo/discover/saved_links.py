@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from flux_topo import vendors
 from flux_topo.discover.assemble import gpu_devices
-from flux_topo.errors import InputError
+from flux_topo.errors import InputError, naming
 from flux_topo.files import StrPath, display_name, read_text
 from flux_topo.model.links import ranked_links
 from flux_topo.model.node import NodeRecord, PciAddress
@@ -24,10 +24,8 @@ def with_saved_links(record: NodeRecord, path: StrPath) -> NodeRecord:
     """Return `record`, with one vendor's links replaced by those in the output of its tool."""
     text, name = read_text(path), display_name(path)
     for vendor, gpus in vendors.by_vendor(gpu_devices(record)):
-        try:
+        with naming(name):
             speeds = vendor.parse_links(text, gpus)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
         if speeds is not None:
             replaced = {gpu.pci for gpu in gpus}
             kept = {(a, b): strength for a, b, strength in record.links if a not in replaced}

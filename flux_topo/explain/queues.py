@@ -11,7 +11,7 @@ from flux_topo.explain.demand import Demand
 from flux_topo.explain.options import seconds_of
 from flux_topo.explain.snapshot import Snapshot
 from flux_topo.flux import fluxion, jobid, jobs, scheduler
-from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.flux.broker import Broker, ignoring
 from flux_topo.model import idset
 from flux_topo.model.hostlist import brief
 from flux_topo.placement.cluster import size_limits
@@ -112,9 +112,6 @@ def over_time(duration: float, queue: str | None, snapshot: Snapshot) -> Cause |
 
 def _optional(ask: Callable[[Broker], Any], broker: Broker) -> Any:
     """Return the answer, or None if the service is not loaded or private mode keeps it from us."""
-    try:
+    with ignoring(errno.ENOSYS, errno.EPERM):
         return ask(broker)
-    except RpcError as error:
-        if error.errno in (errno.ENOSYS, errno.EPERM):
-            return None
-        raise
+    return None

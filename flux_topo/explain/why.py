@@ -19,7 +19,7 @@ from flux_topo.explain.room import room_for
 from flux_topo.explain.shortage import LANE_TAKEN, alternatives, never_fits, shortage
 from flux_topo.explain.snapshot import live_snapshot
 from flux_topo.flux import jobid, jobs
-from flux_topo.flux.broker import Broker, RpcError, run_flux
+from flux_topo.flux.broker import Broker, RpcError, ignoring, run_flux
 from flux_topo.instance.users import for_user
 from flux_topo.model.label import Label
 from flux_topo.model.resources import ResourceSet
@@ -160,9 +160,6 @@ def job_listing(broker: Broker, job: int) -> dict[str, Any]:
 
 def _jobspec(broker: Broker, job: int) -> Any:
     """Return the jobspec with the changes of `flux update`, or None for another user's job."""
-    try:
+    with ignoring(errno.EPERM):
         return broker.current_jobspec(job)
-    except RpcError as error:
-        if error.errno == errno.EPERM:
-            return None
-        raise
+    return None

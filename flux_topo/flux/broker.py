@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from flux_topo.errors import FluxError
@@ -24,6 +25,16 @@ class RpcError(FluxError):
         super().__init__(f"{topic}: {reason}")
         self.errno = code
         self.reason = reason
+
+
+@contextlib.contextmanager
+def ignoring(*codes: int) -> Iterator[None]:
+    """Leave this block quietly if a request fails with one of these errno values."""
+    try:
+        yield
+    except RpcError as error:
+        if error.errno not in codes:
+            raise
 
 
 class Broker:
@@ -74,12 +85,12 @@ class Broker:
 
     def attribute(self, name: str, rank: int | None = None) -> str | None:
         """Return a broker attribute, or None when it is not set."""
-        try:
+        with ignoring(errno.ENOENT):
             return str(self.rpc("attr.get", {"name": name}, rank=rank)["value"])
-        except RpcError as error:
-            if error.errno == errno.ENOENT:
-                return None
-            raise
+        return None
+
+    def set_attribute(self, name: str, value: str) -> None:
+        self.rpc("attr.set", {"name": name, "value": value}, rank=0)
 
     def rank(self) -> int:
         return int(self.attribute("rank") or 0)

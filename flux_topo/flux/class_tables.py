@@ -170,4 +170,4 @@ def _set_attributes(broker: Broker, table: Table) -> None:
     # The whole table goes last, since readers take it to mean that the blocks are there.
     values |= {_IN_USE: "1", _TABLE.format(tag=table["tag"]): json.dumps(table)}
     for name, value in values.items():
-        broker.rpc("attr.set", {"name": name, "value": value}, rank=0)
+        broker.set_attribute(name, value)

@@ -6,7 +6,7 @@ import errno
 import json
 from typing import Any
 
-from flux_topo.flux.broker import TIMEOUT, Broker, RpcError
+from flux_topo.flux.broker import TIMEOUT, Broker, ignoring
 from flux_topo.graph.labelling import FULL_LANES_UP_TO
 from flux_topo.graph.lanes import CLUSTER, LAYOUT_PROPERTY, Layout, is_lane, layout_of
 from flux_topo.graph.site_graph import SIZES_PROPERTY
@@ -86,11 +86,8 @@ def vertex_sizes(broker: Broker, timeout: float = TIMEOUT) -> Any:
 
 def _property(broker: Broker, path: str, name: str, timeout: float) -> str | None:
     key = {"gp_resource_path": path, "gp_key": name}
-    try:
+    with ignoring(errno.ENOENT):
         return str(
             broker.rpc(f"{RESOURCE}.get_property", key, rank=0, timeout=timeout)["values"][0]
         )
-    except RpcError as error:
-        if error.errno == errno.ENOENT:
-            return None
-        raise
+    return None

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from flux_topo.bundled import ETC
-from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.flux.broker import Broker, RpcError, ignoring
 from flux_topo.flux.scheduler import loaded_modules
 
 NAME = "topo-health"
@@ -56,12 +56,9 @@ def count_failures(broker: Broker, host: str, checks: Iterable[str]) -> None:
 
 def counts(broker: Broker) -> Any:
     """Return the module's counts, or None if it is not loaded. Any user may ask."""
-    try:
+    with ignoring(errno.ENOSYS):
         return broker.rpc(COUNTS, rank=0)
-    except RpcError as error:
-        if error.errno == errno.ENOSYS:
-            return None
-        raise
+    return None
 
 
 def serve(handle: Any, topic: str, answer: Callable[[Any], object], *, guests: bool) -> Any:

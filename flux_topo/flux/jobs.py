@@ -17,23 +17,24 @@ HOLD = 0
 _HELD_KEY, _HELD_VERSION = "topo.held-jobs", 1
 
 
+def _listed(broker: Broker) -> Any:
+    """Return the active jobs from the job manager, since job-list may lag."""
+    return broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
+
+
 def active_jobs(broker: Broker) -> dict[int, int]:
-    """Return each job's state, from the job manager: job-list may lag."""
-    jobs = broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
-    return {job["id"]: job["state"] for job in jobs if job["state"] != INACTIVE}
+    """Return each job's state."""
+    return {job["id"]: job["state"] for job in _listed(broker) if job["state"] != INACTIVE}
 
 
 def waiting_jobs(broker: Broker) -> dict[int, int]:
     """Return each waiting job's urgency, in the order of the queue."""
-    jobs = broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
-    jobs.sort(key=lambda job: (-job["priority"], job["id"]))
+    jobs = sorted(_listed(broker), key=lambda job: (-job["priority"], job["id"]))
     return {job["id"]: job["urgency"] for job in jobs if job["state"] < RUN}
 
 
 def users_of_jobs(broker: Broker) -> dict[int, int]:
-    """Return the user id of each active job."""
-    jobs = broker.rpc("job-manager.list", {"max_entries": 0}, rank=0)["jobs"]
-    return {job["id"]: job["userid"] for job in jobs}
+    return {job["id"]: job["userid"] for job in _listed(broker)}
 
 
 def set_urgencies(broker: Broker, urgencies: Mapping[int, int]) -> None:

@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 from flux_topo.errors import FluxError
-from flux_topo.flux.broker import Broker, RpcError, run_flux
+from flux_topo.flux.broker import Broker, ignoring, run_flux
 
 #: The quarantine state: the counts of clean checks, and an eventlog of the nodes about to drain.
 CLEAN_CHECKS, DRAIN_CLAIMS = "topo.health.v1.clean", "topo.health.v1.claims"
@@ -18,13 +18,10 @@ _WHERE = {"namespace": "primary", "flags": 0}
 
 def get(broker: Broker, key: str) -> Any:
     """Return the value of `key`, or None if it has none."""
-    try:
+    with ignoring(errno.ENOENT):
         answer = broker.rpc("kvs.lookup", {"key": key, **_WHERE}, rank=0)
-    except RpcError as error:
-        if error.errno == errno.ENOENT:
-            return None
-        raise
-    return json.loads(base64.b64decode(answer["val"]["data"]))
+        return json.loads(base64.b64decode(answer["val"]["data"]))
+    return None
 
 
 def put(broker: Broker, key: str, value: Any) -> None:

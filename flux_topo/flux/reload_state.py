@@ -43,7 +43,7 @@ def read_journal(broker: Broker) -> Journal | None:
 
 def set_journal(broker: Broker, journal: Journal | None) -> None:
     text = json.dumps({"version": JOURNAL_VERSION, **journal._asdict()}) if journal else ""
-    broker.rpc("attr.set", {"name": _JOURNAL, "value": text}, rank=0)
+    broker.set_attribute(_JOURNAL, text)
 
 
 def is_swapping(broker: Broker) -> bool:
@@ -52,7 +52,7 @@ def is_swapping(broker: Broker) -> bool:
 
 
 def set_swapping(broker: Broker, swapping: bool) -> None:
-    broker.rpc("attr.set", {"name": _SWAPPING, "value": "1" * swapping}, rank=0)
+    broker.set_attribute(_SWAPPING, "1" * swapping)
 
 
 def resource_status(broker: Broker) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from flux_topo.flux import jobid
-from flux_topo.flux.broker import R_TIMEOUT, Broker, RpcError
+from flux_topo.flux.broker import R_TIMEOUT, Broker, RpcError, ignoring
 from flux_topo.flux.config import SERVICE, is_service, wants_service
 from flux_topo.flux.fluxion import FEASIBILITY, QMANAGER, RESOURCE, match_params, queue_stats
 from flux_topo.flux.jobs import active_jobs, housekeeping
@@ -111,20 +111,17 @@ def surviving_failures(broker: Broker) -> Iterator[None]:
     """Keep the instance up if a module fails in this block, as Fluxion does on a damaged graph."""
     name = "broker.module-nopanic"
     before = broker.attribute(name, rank=0) or "0"
-    broker.rpc("attr.set", {"name": name, "value": "1"}, rank=0)
+    broker.set_attribute(name, "1")
     try:
         yield
     finally:
-        broker.rpc("attr.set", {"name": name, "value": before}, rank=0)
+        broker.set_attribute(name, before)
 
 
 def unload(broker: Broker, modules: list[Module]) -> None:
     for module in reversed(modules):
-        try:
+        with ignoring(errno.ENOENT):
             broker.rpc("module.remove", {"name": module.name}, rank=0, timeout=R_TIMEOUT)
-        except RpcError as error:
-            if error.errno != errno.ENOENT:
-                raise
 
 
 def load(broker: Broker, modules: list[Module]) -> None:

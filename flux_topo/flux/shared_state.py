@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from flux_topo.flux import kvs
-from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.flux.broker import Broker, ignoring
 from flux_topo.model import idset
 
 #: Seconds for which the rewrite may act on a view of the instance without checking it.
@@ -32,7 +32,7 @@ def held_ranks(broker: Broker) -> frozenset[int]:
 
 
 def set_held_ranks(broker: Broker, ranks: Iterable[int]) -> None:
-    _set(broker, _HELD, idset.encode(ranks))
+    broker.set_attribute(_HELD, idset.encode(ranks))
 
 
 def inherited_policy(broker: Broker) -> str | None:
@@ -41,27 +41,23 @@ def inherited_policy(broker: Broker) -> str | None:
 
 
 def set_inherited_policy(broker: Broker, policy: str) -> None:
-    _set(broker, _POLICY, policy)
+    broker.set_attribute(_POLICY, policy)
 
 
 def restrictions(broker: Broker) -> Any:
     """Return the stored `placement.restrictions`, or None. A restart leaves only the KVS copy."""
     if text := broker.attribute(_RESTRICTIONS, rank=0):
         return json.loads(text)
-    try:
-        document = kvs.get(broker, _RESTRICTIONS_KEY)
-        if document:
-            _set(broker, _RESTRICTIONS, json.dumps(document))
-    except RpcError as error:
-        if error.errno == errno.EPERM:
-            return None
-        raise
-    return document
+    with ignoring(errno.EPERM):
+        if document := kvs.get(broker, _RESTRICTIONS_KEY):
+            broker.set_attribute(_RESTRICTIONS, json.dumps(document))
+            return document
+    return None
 
 
 def set_restrictions(broker: Broker, document: Any) -> None:
     kvs.put(broker, _RESTRICTIONS_KEY, document)
-    _set(broker, _RESTRICTIONS, json.dumps(document))
+    broker.set_attribute(_RESTRICTIONS, json.dumps(document))
 
 
 def switches(broker: Broker) -> str:
@@ -70,7 +66,7 @@ def switches(broker: Broker) -> str:
 
 
 def set_switches(broker: Broker, text: str) -> None:
-    _set(broker, _SWITCHES, text)
+    broker.set_attribute(_SWITCHES, text)
 
 
 def last_good_settings(broker: Broker) -> str:
@@ -79,8 +75,4 @@ def last_good_settings(broker: Broker) -> str:
 
 
 def set_last_good_settings(broker: Broker, text: str) -> None:
-    _set(broker, _SETTINGS, text)
-
-
-def _set(broker: Broker, name: str, value: str) -> None:
-    broker.rpc("attr.set", {"name": name, "value": value}, rank=0)
+    broker.set_attribute(_SETTINGS, text)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from flux_topo.errors import InputError
+from flux_topo.errors import naming
 from flux_topo.files import StrPath, display_name
 from flux_topo.graph.labelling import site_class, whole_host, with_classes, without_topology
 from flux_topo.graph.os_cores import without_os_cores
@@ -78,9 +78,7 @@ def _classes(records: Mapping[str, NodeRecord], settings: Settings) -> Iterator[
     distinct: dict[NodeClass, NodeClass] = {}
     for host, record in records.items():
         if id(record) not in by_record:
-            try:
+            with naming(host):
                 node = site_class(record, settings)
-            except InputError as error:
-                raise InputError(f"{host}: {error}") from None
             by_record[id(record)] = distinct.setdefault(node, node)
         yield by_record[id(record)]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import product
 
-from flux_topo.errors import InputError
+from flux_topo.errors import InputError, naming
 from flux_topo.files import display_name, read_text
 from flux_topo.graph.switches import Switches
 from flux_topo.model import hostlist
@@ -32,10 +32,8 @@ def read_switches(path: str | None, hosts: Iterable[str]) -> Switches | None:
     text = read_text(path)
     lines = [(i, line.partition("#")[0]) for i, line in enumerate(text.split("\n"), 1)]
     is_slurm = any(_SLURM_LINE.match(line) for _, line in lines)
-    try:
+    with naming(name):
         listed = _from_slurm(lines) if is_slurm else _from_table(lines)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
     # Slurm lets a host be under several switches. The first counts.
     home = {host.lower(): switch for switch in reversed(listed) for host in listed[switch]}
     home = {host.partition(".")[0]: switch for host, switch in home.items()} | home

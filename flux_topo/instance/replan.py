@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.errors import InputError, NeverFits, TopoError
 from flux_topo.flux import jobid
-from flux_topo.flux.broker import Broker, RpcError
+from flux_topo.flux.broker import Broker, ignoring
 from flux_topo.flux.jobs import (
     HOLD,
     RUN,
@@ -105,12 +105,9 @@ def flatten_running_jobs(broker: Broker) -> None:
     Under the rv1 match format, Fluxion kills a job whose R names a vertex that it no longer has.
     """
     for job in (job for job, state in active_jobs(broker).items() if state >= RUN):
-        try:
+        document = {}
+        with ignoring(errno.ENOENT):  # It is ending without ever having had resources.
             document = broker.job_value(job, "R")
-        except RpcError as error:
-            if error.errno == errno.ENOENT:  # It is ending without ever having had resources.
-                continue
-            raise
         graph = document.get("scheduling", {}).get("graph")
         if graph and any(is_lane(vertex["metadata"]["type"]) for vertex in graph["nodes"]):
             document["scheduling"]["graph"] = _without_lanes(graph)

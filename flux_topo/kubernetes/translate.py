@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flux_topo.errors import InputError
+from flux_topo.errors import InputError, naming
 from flux_topo.files import MIB, StrPath, display_name, read_text
 from flux_topo.kubernetes.manifest import parse_documents
 from flux_topo.kubernetes.request import Request, join
@@ -15,10 +15,8 @@ MAX_FILE = 2 * MIB
 def read_request(path: StrPath, part: str | None = None) -> Request:
     """Return what the file asks for. `part` names one workload or replica type among several."""
     text = read_text(path, MAX_FILE)
-    try:
+    with naming(display_name(path)):
         return translate(text, part)
-    except InputError as error:
-        raise InputError(f"{display_name(path)}: {error}") from None
 
 
 def translate(text: str, part: str | None = None) -> Request:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from flux_topo.errors import InputError
+from flux_topo.errors import InputError, naming
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.node import VENDORS, Core, Gpu, Link, LogicalId, Nic, NodeRecord, NumaNode
@@ -85,10 +85,8 @@ def _non_empty(**values: object) -> dict[str, object]:
 
 def record_from_json(document: Any, name: str) -> NodeRecord:
     """Read a parsed record that came from `name`."""
-    try:
+    with naming(name):
         record = parse_record(document)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
     for problem in record_problems(record):
         raise InputError(f"{name}: {problem}")
     return record

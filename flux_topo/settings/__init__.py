@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from flux_topo.errors import InputError
+from flux_topo.errors import InputError, naming
 from flux_topo.files import StrPath, read_text
 from flux_topo.model.label import LANE_SETS
 from flux_topo.model.nodeclass import LEVELS
@@ -132,7 +132,7 @@ def load_settings(path: StrPath | None = None) -> Settings:
 
 
 def parse_settings(text: str, name: str) -> Settings:
-    try:
+    with naming(name):
         document = parse_toml(text)
         key = next((key for key in document if key.lower() == "version"), "version")
         version = document.pop(key, VERSION)
@@ -141,8 +141,6 @@ def parse_settings(text: str, name: str) -> Settings:
                 f"version is {version!r}; this flux-topo reads only version = {VERSION}"
             )
         return build(Settings, document)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
 
 
 def parse_toml(text: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from flux_topo.errors import InputError
+from flux_topo.errors import naming
 from flux_topo.model import hostlist, idset
 from flux_topo.model.idset import Ids
 from flux_topo.model.node import Core, NodeRecord
@@ -52,10 +52,8 @@ def pictures_of_records(records: Sequence[tuple[str, NodeRecord]], level: str) -
     """Return one picture for each class among the named `records`."""
     groups: dict[NodeClass, list[tuple[str, NodeRecord]]] = {}
     for host, record in records:
-        try:
+        with naming(host):
             groups.setdefault(_class_of(record, level), []).append((host, record))
-        except InputError as error:
-            raise InputError(f"{host}: {error}") from None
     pictures = []
     for node, members in groups.items():
         # A class does not hold memory sizes, so they are shown only where its hosts agree.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from flux_topo.errors import InputError
+from flux_topo.errors import InputError, naming
 from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, read_text
 from flux_topo.jsonstream import parse_in_batches
 from flux_topo.model import idset
@@ -45,10 +45,8 @@ def validate_text(text: str, name: str) -> Verdict:
     document = parse_in_batches(text, name, {**alone.sinks, **in_r.sinks})
     keys = document if isinstance(document, dict) else {}
     if keys.get("kind") == KIND:
-        try:
+        with naming(name):
             check_record_version(document)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
         kind, steps = "node record", _record_steps(document)
     elif "execution" in keys:
         if type(version := keys.get("version")) is int and version > 1:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from flux_topo.errors import InputError
+from flux_topo.errors import InputError, naming
 from flux_topo.model import class_table, idset
 from flux_topo.model.node import NodeRecord
 from flux_topo.model.nodeclass import classify
@@ -15,10 +15,8 @@ from flux_topo.model.resources import ResourceSet
 
 def check_encodable(record: NodeRecord, name: str) -> None:
     """Raise InputError if no class label can be made for the node that came from `name`."""
-    try:
+    with naming(name):
         classify(record)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
 
 
 def check_labels(resources: ResourceSet, name: str) -> None:
