@@ -50,8 +50,7 @@ def check_instance(progress: Progress | None = None) -> Iterator[Finding]:
         try:
             yield Finding(name, *check())
         except TopoError as error:
-            denied = isinstance(error, RpcError) and error.errno == errno.EPERM
-            if denied:
+            if isinstance(error, RpcError) and error.errno == errno.EPERM:
                 yield Finding(name, "skip", "Flux tells only the instance owner")
             else:
                 yield Finding(name, "fail", str(error), "see flux dmesg")

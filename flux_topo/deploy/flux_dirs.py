@@ -4,19 +4,36 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from flux_topo.files import StrPath
 from flux_topo.flux.broker import run_flux
 from flux_topo.flux.config import has_rewrite
 
 
-class Places(NamedTuple):
+@dataclass
+class Places:
     #: Flux's confdir, such as /etc/flux.
     etc: Path
     commands: Path
     share: Path
+
+    def __post_init__(self) -> None:
+        self.libexec = self.commands.parent
+        self.shell_plugin = self.etc / "shell/lua.d/topo.lua"
+        self.startup_task = self.etc / "modprobe/rc1.d/topo.py"
+        self.submission_plugin = self.etc / "cli/plugins/topo.py"
+        self.rewrite = self.etc / "ingest/topo.py"
+        self.mapper = self.etc / "sdexec/flux_topo_mapper.py"
+        self.crontab = self.etc / "system/cron.d/topo.cron"
+        #: Our config file. Its name sorts last, since a later array replaces an earlier one.
+        self.config = self.etc / "system/conf.d/zz-topo.toml"
+        self.settings = self.etc / "topo.toml"
+        self.manifest = self.etc / "topo-install.json"
+        #: The folder with the files that install has replaced.
+        self.kept = self.etc / "topo-install.kept"
 
     @classmethod
     def of_prefix(cls, prefix: StrPath) -> Places:
@@ -30,52 +47,6 @@ class Places(NamedTuple):
         """Return the directories of the `flux` on PATH."""
         etc, commands, manuals = map(_builtin, ("confdir", "exec_path", "man_path"))
         return cls(etc, commands, manuals.parent)
-
-    @property
-    def shell_plugin(self) -> Path:
-        return self.etc / "shell/lua.d/topo.lua"
-
-    @property
-    def startup_task(self) -> Path:
-        return self.etc / "modprobe/rc1.d/topo.py"
-
-    @property
-    def submission_plugin(self) -> Path:
-        return self.etc / "cli/plugins/topo.py"
-
-    @property
-    def rewrite(self) -> Path:
-        return self.etc / "ingest/topo.py"
-
-    @property
-    def mapper(self) -> Path:
-        return self.etc / "sdexec/flux_topo_mapper.py"
-
-    @property
-    def libexec(self) -> Path:
-        return self.commands.parent
-
-    @property
-    def crontab(self) -> Path:
-        return self.etc / "system/cron.d/topo.cron"
-
-    @property
-    def config(self) -> Path:
-        """Our config file. Its name sorts last, since a later array replaces an earlier one."""
-        return self.etc / "system/conf.d/zz-topo.toml"
-
-    @property
-    def settings(self) -> Path:
-        return self.etc / "topo.toml"
-
-    @property
-    def manifest(self) -> Path:
-        return self.etc / "topo-install.json"
-
-    @property
-    def kept(self) -> Path:
-        """The folder with the files that install has replaced."""
-        return self.etc / "topo-install.kept"
 
 
 def installed_rewrite(config: Mapping[str, Any]) -> Path | None:

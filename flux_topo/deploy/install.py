@@ -86,9 +86,8 @@ class Installation:
         if not dry_run:
             last = {self._places.manifest: manifest} if manifest else {}
             self._write({**files, **last}, suffix=".undone")
-            _remove_if_empty(
-                [self._real(Path(f)) for f in {*now.directories} - {*before.directories}]
-            )
+            new_folders = {*now.directories} - {*before.directories}
+            _remove_if_empty([self._real(Path(name)) for name in new_folders])
             self._kept.mark_restored()
         return steps
 

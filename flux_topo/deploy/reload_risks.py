@@ -16,7 +16,7 @@ from flux_topo.flux.jobs import RUN, active_jobs
 from flux_topo.flux.resources import allocated
 from flux_topo.graph.labelling import without_topology
 from flux_topo.graph.lanes import CLUSTER, is_lane
-from flux_topo.graph.site_graph import SiteGraph
+from flux_topo.graph.site_graph import SiteGraph, path_of
 from flux_topo.graph.writer import stem_and_number
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
@@ -57,7 +57,7 @@ class Risks:
         self._next = Cluster(new, settings, with_inherited_queues(config), switches=site.switches)
         self._reasons: dict[tuple[int, bool], str | None] = {}
         self._stock_orders: dict[int, Ids | None] = {}
-        self._silent: dict[int, str] = {}
+        self._failures: dict[int, str] = {}
 
     def now(self) -> list[Risk]:
         jobs = {job: state >= RUN for job, state in sorted(active_jobs(self._broker).items())}
@@ -77,12 +77,12 @@ class Risks:
     def _reason(self, job: int, running: bool) -> str | None:
         with ignoring(errno.ENOENT, errno.EINVAL):  # It has ended, or never ran.
             if running:
-                return next(self._to_running(self._broker.job_value(job, "R")), None)
+                return next(self._risks_to_running(self._broker.job_value(job, "R")), None)
             if self._old != self._new:
-                return self._to_pending(self._broker.current_jobspec(job))
+                return self._risk_to_pending(self._broker.current_jobspec(job))
         return None
 
-    def _to_pending(self, jobspec: Mapping[str, Any]) -> str | None:
+    def _risk_to_pending(self, jobspec: Mapping[str, Any]) -> str | None:
         constraints = jobspec["attributes"].get("system", {}).get("constraints", {})
         needed = {name for names in _values(constraints, "properties") for name in names}
         if lost := self._lost_properties & needed:
@@ -100,7 +100,7 @@ class Risks:
             return f"it asks for a {min(lost)} vertex, which the graph would not have"
         return None
 
-    def _to_running(self, document: Mapping[str, Any]) -> Iterator[str]:
+    def _risks_to_running(self, document: Mapping[str, Any]) -> Iterator[str]:
         for rank, held in ResourceSet.from_json(document, "the job's R").hosts.items():
             old, new = self._old.kind_of(rank), self._new.kind_of(rank)
             if held.name != (name := self._new.hosts[rank].name):  # See plugins/stale_graph.py.
@@ -117,8 +117,7 @@ class Risks:
         for vertex in document.get("scheduling", {}).get("graph", {}).get("nodes", ()):
             metadata = vertex["metadata"]
             if not is_lane(metadata["type"]) and not self._would_have(metadata):
-                path = metadata["paths"]["containment"]
-                yield f"its R names the vertex {path}, which would change"
+                yield f"its R names the vertex {path_of(metadata)}, which would change"
 
     def _would_have(self, vertex: Mapping[str, Any]) -> bool:
         """Whether a vertex that is no lane would be in the new graph, just as it is."""
@@ -139,18 +138,18 @@ class Risks:
             yield f"its GPU {idset.encode(gone)} would leave R"
         elif held.gpus and held.gpus != old.gpus and renumbers(self._next.config, old, new):
             yield "device containment could open its GPUs for a second job"
-        elif held.gpus and self._is_in_doubt(rank, held):
-            yield f"the node did not say which GPUs it has: {self._silent[rank]}"
+        elif held.gpus and self._gpu_order_is_unknown(rank, held):
+            yield f"the node did not say which GPUs it has: {self._failures[rank]}"
         elif held.gpus:
             before, after = (self._devices(rank, kind, held.gpus) for kind in (old, new))
             if taken := before - after:
                 yield f"its GPU {min(taken)} would get another id, and could go to a second job"
 
-    def _is_in_doubt(self, rank: int, held: Host) -> bool:
-        turns = (rank in self._old.labels) != (rank in self._new.labels)
-        if not turns or held.gpus == self._old.hosts[rank].gpus or self._stock_order(rank):
+    def _gpu_order_is_unknown(self, rank: int, held: Host) -> bool:
+        gains_or_loses = (rank in self._old.labels) != (rank in self._new.labels)
+        if not gains_or_loses or held.gpus == self._old.hosts[rank].gpus or self._stock_order(rank):
             return False
-        return self._silent.get(rank, DOWN) != DOWN  # A node that is down runs nothing.
+        return self._failures.get(rank, DOWN) != DOWN  # A node that is down runs nothing.
 
     def _devices(self, rank: int, kind: Kind, ids: Ids) -> set[str]:
         """Return the devices that `ids` lead to under `kind`."""
@@ -170,11 +169,11 @@ class Risks:
         if rank not in self._stock_orders:
             in_use = allocated(self._broker)
             busy = ResourceSet.from_json(in_use).hosts if in_use else {}
-            turning = self._old.labels.keys() ^ self._new.labels.keys()
-            ranks = {rank} | {r for r in turning if r in busy and busy[r].gpus}
+            changing = self._old.labels.keys() ^ self._new.labels.keys()
+            ranks = {rank} | {r for r in changing if r in busy and busy[r].gpus}
             ranks -= self._stock_orders.keys()
             learned, failures = learn(ranks, Settings())
-            self._silent.update(failures)
+            self._failures.update(failures)
             for asked in ranks:
                 self._stock_orders[asked] = learned[asked].stock_order if asked in learned else None
         return self._stock_orders[rank]

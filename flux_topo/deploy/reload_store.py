@@ -54,9 +54,7 @@ class Store:
         self.files, self._site = current.files, site
         # A graph of ours follows from the labels, and may be too large to be worth fetching.
         is_ours = self.files and current.fluxion and layout_of(current.resources).types
-        self._old: Mapping[str, Any] = {}
-        if not is_ours:
-            self._old = whole_r(current.broker)
+        self._old: Mapping[str, Any] = {} if is_ours else whole_r(current.broker)
 
     @cached_property
     def changed_files(self) -> list[str]:
@@ -178,7 +176,7 @@ def reread_files(broker: Broker) -> None:
     """Load the resource module again.
 
     After resource.reload, Flux takes any node that goes offline to be lost for good, as in a
-    batch job. A cluster's nodes must be able to reboot, so that is no option.
+    batch job. A cluster's nodes must be able to reboot, so we do not use that.
     """
     module = scheduler.configured_module("resource", broker.config())
     scheduler.unload(broker, [module])

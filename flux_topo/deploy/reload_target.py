@@ -9,7 +9,7 @@ from typing import NamedTuple
 from flux_topo.deploy.reload_current import Current, require_known_hosts
 from flux_topo.deploy.reload_site import next_site_graph, present_site_graph, with_site_settings
 from flux_topo.errors import InputError
-from flux_topo.graph.diff import Change, Description
+from flux_topo.graph.diff import Change, Description, kinds_by_host
 from flux_topo.graph.labelling import gains_from_graph, whole_host, with_classes, without_topology
 from flux_topo.graph.site_graph import SiteGraph
 from flux_topo.instance import write_r
@@ -61,14 +61,14 @@ def with_topology(
     else:
         found, skipped = _from_description(current, ranks, source)
         if not source.records and source.resources.labels:
-            lanes = Label.parse(next(iter(source.resources.labels.values()))).lanes
+            lanes = _lanes_of(source.resources)
     if not found:
         reasons = "; ".join(grouped(skipped, current.resources))
         raise InputError(f"there is no topology to load: {reasons}")
     chosen = _in_pools({rank: node for rank, (node, _) in found.items()}, selection.pools)
     if source and not source.records:
         current = _with_properties(current, source.resources, chosen)
-    resources = _changed(current, {rank: found[rank] for rank in chosen}, lanes)
+    resources = _with_changes(current, {rank: found[rank] for rank in chosen}, lanes)
     site = next_site_graph(present, source and source.site)
     resources, site = with_site_settings(current, resources, site, settings, {*chosen})
     return Target(resources, skipped, site)
@@ -87,9 +87,12 @@ def without_graph(current: Current, selection: Selection) -> Target:
     kinds = {rank: resources.kind_of(rank) for rank in ranks_of(resources, selection.hosts)}
     chosen = _in_pools({rank: kind.node_class for rank, kind in kinds.items()}, selection.pools)
     flat: dict[int, _Next] = {
-        rank: (None, resources.hosts[rank]._replace(gpus=_devices(kinds[rank]))) for rank in chosen
+        rank: (None, resources.hosts[rank]._replace(gpus=_whole_gpu_ids(kinds[rank])))
+        for rank in chosen
     }
-    return Target(_changed(current, flat, _lanes_of(resources)), {}, present_site_graph(current))
+    return Target(
+        _with_changes(current, flat, _lanes_of(resources)), {}, present_site_graph(current)
+    )
 
 
 def property_changes(old: ResourceSet, new: ResourceSet) -> dict[Change, list[str]]:
@@ -119,14 +122,17 @@ def _with_edits(current: Current) -> Current:
         rank: (kind.node_class, running.hosts[rank])
         for kind, ranks in running.kinds.items()
         for rank in ranks
-        if rank not in written.labels and written.hosts[rank][1:] == (kind.cores, _devices(kind))
+        if rank not in written.labels
+        and written.hosts[rank][1:] == (kind.cores, _whole_gpu_ids(kind))
     }
     lanes = _lanes_of(written if written.labels else running)
-    return replace(current, resources=_changed(replace(current, resources=written), same, lanes))
+    return replace(
+        current, resources=_with_changes(replace(current, resources=written), same, lanes)
+    )
 
 
 def _with_properties(current: Current, source: ResourceSet, ranks: list[int]) -> Current:
-    """Give `ranks` the site's properties in `source`. One that has none at all changes none."""
+    """Give `ranks` the site's properties in `source`. A source without any changes nothing."""
     wanted, old = without_topology(source).properties, current.resources
     if not wanted:
         return current
@@ -150,10 +156,10 @@ def _inherited(
     hosts = current.resources.hosts
     classes = classes_of(parts, current.resources)
     changes = {rank: (node, hosts[rank]) for rank, node in classes.items()}
-    return Target(_changed(current, changes, lanes), failures, present_site_graph(current))
+    return Target(_with_changes(current, changes, lanes), failures, present_site_graph(current))
 
 
-def _changed(current: Current, changes: Mapping[int, _Next], lanes: str) -> ResourceSet:
+def _with_changes(current: Current, changes: Mapping[int, _Next], lanes: str) -> ResourceSet:
     old = current.resources
     classes = {rank: old.kind_of(rank).node_class for rank in old.labels}
     classes.update((rank, node) for rank, (node, _) in changes.items())
@@ -175,7 +181,7 @@ def _from_nodes(
             # Flux counts only the GPUs that a vendor library showed it, and knows no identity.
             gpus = tuple(sorted(i for logical in reachable for i in node.gpus[logical].ids))
         else:
-            gpus = _offered(current.resources.kind_of(rank), node)
+            gpus = _offered_gpus(current.resources.kind_of(rank), node)
         cores = _offered_cores(current.resources.kind_of(rank), node)
         found[rank] = node, current.resources.hosts[rank]._replace(cores=cores, gpus=gpus)
     return found, skipped
@@ -184,8 +190,7 @@ def _from_nodes(
 def _from_description(
     current: Current, ranks: list[int], source: Description
 ) -> tuple[dict[int, _Next], dict[int, str]]:
-    described = source.resources
-    kinds = {host.name: described.kind_of(rank) for rank, host in described.hosts.items()}
+    kinds = kinds_by_host(source.resources)
     found: dict[int, _Next] = {}
     skipped = {}
     for rank in ranks:
@@ -198,7 +203,7 @@ def _from_description(
         elif current.origin == "discovery" and host.cores != whole_host("", kind.node_class).cores:
             skipped[rank] = "its broker has only part of the node; reload without a source"
         else:
-            gpus = _offered(current.resources.kind_of(rank), kind.node_class)
+            gpus = _offered_gpus(current.resources.kind_of(rank), kind.node_class)
             cores = _offered_cores(current.resources.kind_of(rank), kind.node_class)
             found[rank] = kind.node_class, host._replace(cores=cores, gpus=gpus)
     return found, skipped
@@ -211,7 +216,7 @@ def _offered_cores(old: Kind, new: NodeClass) -> Ids:
     return whole_host("", new).cores if grew else old.cores
 
 
-def _offered(old: Kind, new: NodeClass) -> Ids:
+def _offered_gpus(old: Kind, new: NodeClass) -> Ids:
     """The ids of `new`, less the GPUs that the site kept out of R."""
     before = old.node_class
     if before is None:
@@ -230,7 +235,7 @@ def _offered(old: Kind, new: NodeClass) -> Ids:
     return tuple(sorted(i for gpu in offered for i in gpu.ids))
 
 
-def _devices(kind: Kind) -> Ids:
+def _whole_gpu_ids(kind: Kind) -> Ids:
     """The GPU ids of `kind` with one for each device, since the stock shell knows no shares."""
     node = kind.node_class
     return tuple(sorted({node.gpu_by_id[i].ids[0] for i in kind.gpus})) if node else kind.gpus

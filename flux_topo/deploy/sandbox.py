@@ -17,7 +17,7 @@ from flux_topo.deploy.environment import plugin_environment
 from flux_topo.discover.here import host_name
 from flux_topo.discover.hwloc_xml import normalize
 from flux_topo.errors import FluxError
-from flux_topo.flux.broker import run_flux
+from flux_topo.flux.broker import NO_FLUX, run_flux
 from flux_topo.flux.config import topo_config
 from flux_topo.graph.node_stream import roster_of
 from flux_topo.graph.output import write_resources
@@ -41,7 +41,7 @@ def run_sandbox(
     Without one, a single broker schedules for all.
     """
     if not shutil.which("flux"):
-        raise FluxError("this needs Flux, and there is no `flux` on PATH")
+        raise FluxError(NO_FLUX)
     with tempfile.TemporaryDirectory(prefix="flux-topo-") as scratch:
         folder = Path(scratch)
         resources = resources.ranked_from_zero()  # Flux would close gaps only in R.

@@ -10,7 +10,7 @@ from typing import Any
 
 from flux_topo.errors import FluxError, InputError
 from flux_topo.flux.broker import run_flux
-from flux_topo.placement.request import Request, Shape, Spread, by_task
+from flux_topo.placement.request import PerResource, Request, Shape, by_task
 
 _PROPERTIES = re.compile(r"\^?\w[\w.-]*(,\^?\w[\w.-]*)*")
 _OPERATORS = {"and", "or", "not"}
@@ -32,7 +32,11 @@ def shape_of(nodes: int | None, tasks: int | None, cores: int, gpus: int, exclus
 
 
 def shape_by_resource(
-    nodes: int | None, cores: int | None, gpus_per_node: int, exclusive: bool, spread: Spread | None
+    nodes: int | None,
+    cores: int | None,
+    gpus_per_node: int,
+    exclusive: bool,
+    spread: PerResource | None,
 ) -> Shape:
     """Return the resources for --cores, --gpus-per-node, --tasks-per-node and --tasks-per-core."""
     if nodes is None:

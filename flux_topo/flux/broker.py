@@ -17,7 +17,10 @@ TIMEOUT = 30.0
 #: How long Flux may take to read or send R. At 11,520 nodes it has 230 MiB.
 R_TIMEOUT = 600.0
 
-_NO_RESPONSE = 1  # FLUX_RPC_NORESPONSE
+NO_FLUX = "this needs Flux, and there is no `flux` on PATH"
+
+REQUEST, OWNER, USER = 1, 1, 2  # FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER and FLUX_ROLE_USER
+_NO_RESPONSE, STREAMING = 1, 2  # FLUX_RPC_NORESPONSE and FLUX_RPC_STREAMING
 
 
 class RpcError(FluxError):
@@ -185,7 +188,7 @@ def run_flux(
             env=env,
         )
     except FileNotFoundError:
-        raise FluxError("this needs Flux, and there is no `flux` on PATH") from None
+        raise FluxError(NO_FLUX) from None
     except subprocess.TimeoutExpired:
         raise FluxError(f"{name} did not finish in {timeout:g} s") from None
     if done.returncode:
@@ -227,7 +230,7 @@ class _Bridge:
                 start_new_session=True,
             )
         except FileNotFoundError:
-            raise FluxError("this needs Flux, and there is no `flux` on PATH") from None
+            raise FluxError(NO_FLUX) from None
         self._unread = 0
         weakref.finalize(self, self._process.communicate)
         if failure := self._receive():

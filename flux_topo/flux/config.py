@@ -121,9 +121,8 @@ def validators(config: Mapping[str, Any]) -> list[str]:
 
 def exposed_validators(config: Mapping[str, Any]) -> set[str]:
     """The validators that see a job as the rewrite left it, and could misread it."""
-    return (
-        set() if any(map(is_rewrite, validators(config))) else {*validators(config)} - {"jobspec"}
-    )
+    plugins = validators(config)
+    return set() if any(map(is_rewrite, plugins)) else {*plugins} - {"jobspec"}
 
 
 def has_rewrite(config: Mapping[str, Any]) -> bool:

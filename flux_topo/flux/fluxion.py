@@ -87,7 +87,6 @@ def vertex_sizes(broker: Broker, timeout: float = TIMEOUT) -> Any:
 def _property(broker: Broker, path: str, name: str, timeout: float) -> str | None:
     key = {"gp_resource_path": path, "gp_key": name}
     with ignoring(errno.ENOENT):
-        return str(
-            broker.rpc(f"{RESOURCE}.get_property", key, rank=0, timeout=timeout)["values"][0]
-        )
+        answer = broker.rpc(f"{RESOURCE}.get_property", key, rank=0, timeout=timeout)
+        return str(answer["values"][0])
     return None

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from flux_topo.bundled import ETC
-from flux_topo.flux.broker import Broker, RpcError, ignoring
+from flux_topo.flux.broker import OWNER, REQUEST, STREAMING, USER, Broker, RpcError, ignoring
 from flux_topo.flux.scheduler import loaded_modules
 
 NAME = "topo-health"
@@ -19,8 +19,6 @@ QUARANTINE = "flux-topo preflight: "
 #: A job shell asks for a check of its node. etc/shell/topo/check/warnings.lua sends this.
 CHECK = f"{NAME}.check"
 COUNT_FAILURES, COUNTS = f"{NAME}.count-failures", f"{NAME}.counts"
-
-_REQUEST, _OWNER, _USER = 1, 1, 2  # FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER and FLUX_ROLE_USER
 
 
 def is_wanted(broker: Broker) -> bool:
@@ -70,8 +68,8 @@ def serve(handle: Any, topic: str, answer: Callable[[Any], object], *, guests: b
         except (LookupError, TypeError, ValueError):
             handle.respond_error(message, errno.EPROTO, "the request is malformed")
 
-    roles = _OWNER | _USER * guests
-    watcher = handle.msg_watcher_create(receive, _REQUEST, topic, rolemask=roles)
+    roles = OWNER | USER * guests
+    watcher = handle.msg_watcher_create(receive, REQUEST, topic, rolemask=roles)
     watcher.start()
     return watcher
 
@@ -95,5 +93,4 @@ def follow_jobs(
         hear(entry)
 
     request = {"allow": dict.fromkeys(names, 1)}
-    streaming = 2  # FLUX_RPC_STREAMING
-    return handle.rpc("job-manager.events-journal", request, flags=streaming).then(receive)
+    return handle.rpc("job-manager.events-journal", request, flags=STREAMING).then(receive)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from flux_topo.flux import jobid
-from flux_topo.flux.broker import R_TIMEOUT, Broker, RpcError, ignoring
+from flux_topo.flux.broker import R_TIMEOUT, STREAMING, Broker, RpcError, ignoring
 from flux_topo.flux.config import SERVICE, is_service, wants_service
 from flux_topo.flux.fluxion import FEASIBILITY, QMANAGER, RESOURCE, match_params, queue_stats
 from flux_topo.flux.jobs import active_jobs, housekeeping
@@ -19,7 +19,6 @@ from flux_topo.model.resources import ResourceSet
 
 #: The scheduler of flux-core, which starts jobs strictly in order.
 SIMPLE = "sched-simple"
-_STREAMING = 2  # FLUX_RPC_STREAMING
 #: Seconds between attempts to reach a matcher that is not loaded.
 _RETRY = 0.1
 _QUEUE_OPTIONS = ("queue-policy", "queue-params", "policy-params")
@@ -54,7 +53,7 @@ def uses_fluxion(broker: Broker, config: Mapping[str, Any]) -> bool:
 
 
 def configured_module(name: str, config: Mapping[str, Any], path: str | None = None) -> Module:
-    """With the arguments that the config gives it."""
+    """Return the module `name` with the arguments that the config gives it."""
     return Module(name, path or name, config.get("modules", {}).get(name, {}).get("args", []))
 
 
@@ -151,7 +150,7 @@ def when_matcher_unloads(handle: Any, callback: Callable[[], None]) -> None:
 
     def subscribe(*_: object) -> None:
         retry.stop()
-        handle.rpc(f"{RESOURCE}.notify", flags=_STREAMING).then(hear)
+        handle.rpc(f"{RESOURCE}.notify", flags=STREAMING).then(hear)
 
     def hear(future: Any) -> None:
         try:

@@ -6,11 +6,9 @@ import networkx as nx
 
 from flux_topo.errors import TopoError
 from flux_topo.graph.blueprint import NODE, Blueprint, blueprint_of
-from flux_topo.graph.lanes import DOMAIN, LANE, Layout, Vertex
+from flux_topo.graph.lanes import DOMAIN, LANE, LEAVES, Layout, Vertex
 from flux_topo.graph.places import places_of
 from flux_topo.model.resources import Kind
-
-_LEAVES = ("core", "gpu")
 
 
 def checked_graph(kind: Kind, layout: Layout) -> nx.DiGraph[Vertex]:
@@ -30,7 +28,7 @@ def checked_blueprint(kind: Kind, layout: Layout) -> Blueprint:
 
 
 def find_fault(graph: nx.DiGraph[Vertex], kind: Kind) -> str | None:
-    leaves = {vertex for vertex in graph if vertex.type in _LEAVES}
+    leaves = {vertex for vertex in graph if vertex.type in LEAVES}
     if leaves != {Vertex("core", i) for i in kind.cores} | {Vertex("gpu", i) for i in kind.gpus}:
         return "its cores and GPUs are not those of R"
     if set(graph.successors(NODE)) != set(graph) - {NODE}:

@@ -57,7 +57,7 @@ def differences(old: Description, new: Description) -> dict[Change, list[str]]:
         [host], [record] = old.records, new.records.values()
         hosts = {0: new.resources.hosts[0]._replace(name=host)}
         new = Description(replace(new.resources, hosts=hosts), {host: record})
-    before, after = _kinds(old.resources), _kinds(new.resources)
+    before, after = kinds_by_host(old.resources), kinds_by_host(new.resources)
     changes: dict[Change, list[str]] = {}
     for host in before | after:
         if host not in after:
@@ -73,7 +73,7 @@ def differences(old: Description, new: Description) -> dict[Change, list[str]]:
     return changes
 
 
-def _kinds(resources: ResourceSet) -> dict[str, Kind]:
+def kinds_by_host(resources: ResourceSet) -> dict[str, Kind]:
     return {host.name: resources.kind_of(rank) for rank, host in resources.hosts.items()}
 
 
@@ -165,7 +165,7 @@ def _devices(kind: Kind) -> dict[PciAddress, _Device]:
 
 
 def _card_changes(old: NodeRecord, new: NodeRecord) -> Iterator[Change]:
-    """What only UUIDs show."""
+    """Yield the cards that were moved or replaced, which only their UUIDs show."""
     before, after = ({g.identity: g.uuid for g in r.gpus if g.uuid} for r in (old, new))
     places = {uuid: identity.pci for identity, uuid in after.items()}
     for identity, uuid in before.items():

@@ -70,11 +70,9 @@ def with_current_labels(resources: ResourceSet) -> ResourceSet:
         if is_label(name) and (label := Label.parse(name)).graph < GRAPH_VERSION:
             name = str(label._replace(graph=GRAPH_VERSION))
         properties[name] = _union(properties[name], [*ranks]) if name in properties else ranks
-    return (
-        resources
-        if properties == resources.properties
-        else replace(resources, properties=properties)
-    )
+    if properties == resources.properties:
+        return resources
+    return replace(resources, properties=properties)
 
 
 def without_topology(resources: ResourceSet) -> ResourceSet:

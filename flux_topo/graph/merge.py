@@ -12,7 +12,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from flux_topo.graph.lanes import LEAVES, NODES
-from flux_topo.graph.site_graph import OWN_PROPERTIES, SIZES_PROPERTY, name_of, path_of
+from flux_topo.graph.site_graph import (
+    OWN_PROPERTIES,
+    SIZES_PROPERTY,
+    depth_of,
+    name_of,
+    of_types,
+    path_of,
+)
 from flux_topo.graph.switches import NOTES, notes_vertex
 
 _Vertex = dict[str, Any]
@@ -53,7 +60,7 @@ class _Merge:
     def _add(self, ours: list[_Vertex]) -> None:
         [root, *below] = ours
         first = 1 + max(n for vertex in self.vertices for n in _numbers(vertex))
-        at = min(range(len(self.vertices)), key=lambda i: _depth(self.vertices[i]["metadata"]))
+        at = min(range(len(self.vertices)), key=lambda i: depth_of(self.vertices[i]["metadata"]))
         self._our_ids[root["id"]] = self.vertices[at]["id"]
         #: The merged path of our root and of each node, by rank.
         above = {-1: path_of(self.vertices[at]["metadata"])}
@@ -65,25 +72,24 @@ class _Merge:
                 notes = metadata["properties"]
                 continue
             properties = metadata.pop("properties", {})
+            self._our_ids[vertex["id"]] = new_id
             if known := self._known.get(_key(metadata)):
                 self._site_ids[known["id"]] = new_id
                 vertex, metadata = known, known["metadata"]
             else:
                 name = path_of(metadata).rpartition("/")[2]
-                metadata["paths"] = {
-                    "containment": f"{above[-1 if kind == 'node' else rank]}/{name}"
-                }
+                parent = above[-1 if kind == "node" else rank]
+                metadata["paths"] = {"containment": f"{parent}/{name}"}
             if kind == "node":
                 above[rank] = path_of(metadata)
             if self._lanes or kind == "node":
                 metadata = _with_properties(metadata, properties)
-            self._our_ids[str(int(new_id) - first)] = new_id
             self.vertices.append({**vertex, "id": new_id, "metadata": metadata})
         if self._lanes:
             digest = root["metadata"]["properties"]
             marked = _with_properties(self.vertices[at]["metadata"], digest)
             self.vertices[at] = {**self.vertices[at], "metadata": marked}
-            nodes = (v["metadata"] for v in self._known.values() if v["metadata"]["type"] in NODES)
+            nodes = of_types(self._known.values(), NODES)
             own = " ".join(sorted({name for node in nodes for name in node.get("properties", ())}))
             sizes = json.dumps(_common_sizes(self.vertices))
             notes = notes_vertex({**notes, **digest, OWN_PROPERTIES: own, SIZES_PROPERTY: sizes})
@@ -98,7 +104,7 @@ class _Merge:
             upper, lower = by_id[source], by_id[target]
             is_parent = path_of(lower).rpartition("/")[0] == path_of(upper)
             # An edge from the root to a node in a rack would lead jobs around the rack.
-            if is_parent or (self._lanes and _depth(upper) > 1):
+            if is_parent or (self._lanes and depth_of(upper) > 1):
                 drawn[source, target] = {"source": source, "target": target}
         kept = []
         for edge in site:
@@ -125,7 +131,7 @@ def _new_ranks(site: list[_Vertex], ours: list[_Vertex]) -> dict[int, int]:
 
 
 def _ranks_by_name(vertices: list[_Vertex]) -> dict[str, list[int]]:
-    nodes = (v["metadata"] for v in vertices if v["metadata"]["type"] in NODES)
+    nodes = of_types(vertices, NODES)
     ranks: dict[str, list[int]] = {}
     for rank, name in sorted((node.get("rank", -1), name_of(node)) for node in nodes):
         ranks.setdefault(name, []).append(rank)
@@ -148,14 +154,8 @@ def _with_explicit_number(vertex: _Vertex) -> _Vertex:
 
 
 def _numbers(vertex: _Vertex) -> list[int]:
-    return [
-        vertex["metadata"].get("uniq_id", 0),
-        int(vertex["id"]) if vertex["id"].isdecimal() else 0,
-    ]
-
-
-def _depth(metadata: Mapping[str, Any]) -> int:
-    return path_of(metadata).count("/")
+    number = int(vertex["id"]) if vertex["id"].isdecimal() else 0
+    return [vertex["metadata"].get("uniq_id", 0), number]
 
 
 def _with_properties(metadata: Mapping[str, Any], ours: Mapping[str, str]) -> dict[str, Any]:

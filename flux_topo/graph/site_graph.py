@@ -6,7 +6,7 @@ graph/merge.py adds our lanes to it.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -45,14 +45,13 @@ class SiteGraph:
     @property
     def has_racks(self) -> bool:
         """Whether any node lies below a vertex other than the root."""
-        nodes = (v["metadata"] for v in self.vertices if v["metadata"]["type"] in NODES)
-        return any(path_of(node).count("/") > 2 for node in nodes)
+        return any(depth_of(node) > 2 for node in of_types(self.vertices, NODES))
 
     @cached_property
     def has_stock_paths(self) -> bool:
         """Whether Fluxion can find the nodes, cores and GPUs of a job whose R has no graph."""
-        found = (v["metadata"] for v in self.vertices if v["metadata"]["type"] in NODES + LEAVES)
-        return all(path_of(v).count("/") == _DEPTHS.get(v["type"]) for v in found)
+        found = of_types(self.vertices, NODES + LEAVES)
+        return all(depth_of(v) == _DEPTHS.get(v["type"]) for v in found)
 
     def has_vertex(self, wanted: Mapping[str, Any]) -> bool:
         """Return whether Fluxion would find this vertex of a job's graph, which is no lane."""
@@ -62,10 +61,8 @@ class SiteGraph:
         own = self._by_path.get(path, {})
         shared = own.keys() & wanted.keys() & {"id", "basename", "name"}
         same = all(own[key] == wanted[key] for key in shared)
-        return same and (own.get("type"), own.get("size", 1)) == (
-            wanted["type"],
-            wanted.get("size", 1),
-        )
+        same_size = own.get("size", 1) == wanted.get("size", 1)
+        return same and same_size and own.get("type") == wanted["type"]
 
     @cached_property
     def _by_path(self) -> dict[str, Any]:
@@ -90,8 +87,17 @@ class SiteGraph:
         return replace(resources, hosts={**resources.hosts, **hosts})
 
 
+def of_types(vertices: Iterable[Any], types: Collection[str]) -> Iterator[Any]:
+    """Yield the metadata of each vertex that has one of `types`."""
+    return (v["metadata"] for v in vertices if v["metadata"]["type"] in types)
+
+
 def path_of(metadata: Mapping[str, Any]) -> str:
     return str(metadata["paths"]["containment"])
+
+
+def depth_of(metadata: Mapping[str, Any]) -> int:
+    return path_of(metadata).count("/")
 
 
 def name_of(metadata: Mapping[str, Any]) -> str:
@@ -187,9 +193,7 @@ def _is_plain(vertex: Mapping[str, Any]) -> bool:
 
 
 def _notes(vertices: Iterable[Any]) -> Mapping[str, str]:
-    return next(
-        (v["metadata"]["properties"] for v in vertices if v["metadata"]["type"] == NOTES), {}
-    )
+    return next((notes["properties"] for notes in of_types(vertices, [NOTES])), {})
 
 
 def _is_merged(notes: Mapping[str, str]) -> bool:

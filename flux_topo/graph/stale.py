@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.files import MAX_LARGE_FILE, StrPath, display_name, parse_json, read_text
 from flux_topo.graph.labelling import without_topology
-from flux_topo.graph.lanes import NODES, is_lane
+from flux_topo.graph.lanes import LEAVES, NODES, is_lane
 from flux_topo.model.hostlist import brief
 from flux_topo.model.resources import Host, ResourceSet
 
@@ -69,13 +69,13 @@ def read_stored_graph(path: StrPath) -> StoredGraph | None:
             names[rank] = vertex.get("name") or vertex["paths"]["containment"].rpartition("/")[2]
             for name in vertex.get("properties", ()):
                 properties.setdefault(name, []).append(rank)
-        elif kind in ("core", "gpu"):
+        elif kind in LEAVES:
             ids.setdefault((rank, kind), []).append(vertex.get("id", -1))
         return None
 
     parse_json(read_text(path, MAX_LARGE_FILE), display_name(path), take)
     hosts = {
-        rank: Host(name, *(tuple(sorted(ids.get((rank, kind), ()))) for kind in ("core", "gpu")))
+        rank: Host(name, *(tuple(sorted(ids.get((rank, kind), ()))) for kind in LEAVES))
         for rank, name in sorted(names.items())
     }
     graph = ResourceSet(hosts, {name: tuple(sorted(ranks)) for name, ranks in properties.items()})

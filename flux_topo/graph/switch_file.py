@@ -103,9 +103,8 @@ def _from_table(lines: list[_Line]) -> dict[str, list[str]]:
         for host in _expanded(hosts, number):
             if home.setdefault(host, switch) != switch:
                 raise InputError(f"line {number} puts {host} in {switch}; it is in {home[host]}")
-    found: dict[str, list[str]] = {
-        switch: [] for switch in sorted({*home.values()}, key=hostlist.natural_key)
-    }
+    switches = sorted({*home.values()}, key=hostlist.natural_key)
+    found: dict[str, list[str]] = {switch: [] for switch in switches}
     for host, switch in home.items():
         found[switch].append(host)
     return found
@@ -150,13 +149,11 @@ def _switch_name(text: str, number: int) -> str:
 def _expanded(text: str, number: int) -> list[str]:
     """Return the names in a hostlist. Slurm's may have several ranges, as in r[0-1]n[0-7]."""
     names: list[str] = []
-    try:
+    with naming(f"line {number}"):
         for entry in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text):
             pieces = [hostlist.parse(x) for x in re.split(r"(?<=\])(?=[^\[]*\[)", entry)]
             for parts in product(*pieces):
                 names.append("".join(parts))
                 if len(names) > hostlist.MAX_HOSTS:
                     raise InputError(f"it has more than the limit of {hostlist.MAX_HOSTS} hosts")
-    except InputError as error:
-        raise InputError(f"line {number}: {error}") from None
     return names

@@ -33,10 +33,10 @@ from flux_topo.placement.cluster import Cluster
 from flux_topo.settings import Settings
 
 _HIDDEN = "the prune-filters of {} hide every lane"
-_BRIEF = 0.02
+_SHORT_TIMEOUT = 0.02
 
 
-class _Verdict(NamedTuple):
+class _FluxionState(NamedTuple):
     #: Why Fluxion could match no lane. None when it can.
     lanes_off: str | None
     match_policy: str = "first"
@@ -49,7 +49,7 @@ class _Verdict(NamedTuple):
 def read_cluster(broker: Broker, settings: Settings) -> Cluster:
     """The instance as the rewrite sees it now. Any user may ask."""
     observer = Observer(lambda: broker, follow_config=True)
-    return observer.look(settings, patient=True)
+    return observer.look(settings, wait=True)
 
 
 def settings_in_force(broker: Broker) -> Settings:
@@ -61,22 +61,22 @@ class Observer:
     """Looks at the instance again and again, and redoes only the work that a change calls for."""
 
     def __init__(
-        self, connect: Callable[[], Broker], *, follow_config: bool = False, keep: bool = False
+        self, connect: Callable[[], Broker], *, follow_config: bool = False, store: bool = False
     ) -> None:
-        """With `keep`, the instance stores what the site's file restricts."""
+        """With `store`, the instance stores what the site's file restricts."""
         #: Flux's. Unless we follow it, the caller sets it.
         self.config: Mapping[str, Any] = {}
         self.inherited_policy: str | None = None
         self._connect, self._follow_config = connect, follow_config
         self._broker: Broker | None = None
         self._nested: bool | None = None
-        self._site = SiteSettings(keep=keep)
+        self._site = SiteSettings(store=store)
         self._complaint = ""
         self._status: dict[str, Any] = {}
         self._resources = ResourceSet({})
         self._excluded = self._down = frozenset[int]()
         #: What Fluxion last said of this R.
-        self._verdict: _Verdict | None = None
+        self._fluxion: _FluxionState | None = None
         self._cluster: Cluster | None = None
         self._expires = 0.0
 
@@ -90,15 +90,15 @@ class Observer:
         """The file's and the last view's, for when the instance cannot be read."""
         return self._site.settings, *([self._cluster.settings] if self._cluster else [])
 
-    def cluster(self, *, patient: bool) -> Cluster:
+    def cluster(self, *, wait: bool) -> Cluster:
         """A recent view, which is the same object for as long as nothing changes."""
         started = time.monotonic()
         if self._cluster is None or started >= self._expires:
-            cluster = self.look(self.read_settings(), patient=patient)
+            cluster = self.look(self.read_settings(), wait=wait)
             self._cluster = self._cluster if cluster == self._cluster else cluster
             # Refresh at most 2% of the time: keep the view for 50 times what it took to read.
-            keep = min(50 * (time.monotonic() - started), shared_state.MAX_AGE)
-            self._expires = started + (0 if cluster.lanes_off else keep)
+            lifetime = min(50 * (time.monotonic() - started), shared_state.MAX_AGE)
+            self._expires = started + (0 if cluster.lanes_off else lifetime)
         assert self._cluster
         return self._cluster
 
@@ -114,8 +114,8 @@ class Observer:
             print(f"flux-topo: {text}", file=sys.stderr, flush=True)
         self._complaint = text
 
-    def look(self, settings: Settings, *, patient: bool) -> Cluster:
-        """Only a `patient` caller waits for a Fluxion that is busy and has not yet been heard."""
+    def look(self, settings: Settings, *, wait: bool) -> Cluster:
+        """Read the instance now. With `wait`, wait for a busy Fluxion that has not yet answered."""
         if self._nested is None:
             self.inherited_policy = shared_state.inherited_policy(self.broker)
             self._nested = self.broker.jobid() is not None
@@ -125,7 +125,7 @@ class Observer:
         status = reload_state.resource_status(self.broker)
         if status["R"] != self._status.get("R"):
             self._resources = ResourceSet.from_json(status["R"], "the instance's R").for_placement
-            self._verdict = None
+            self._fluxion = None
         if status != self._status:
             down = status["offline"], *status["drain"]
             self._down = frozenset(rank for ranks in down for rank in idset.parse(ranks))
@@ -135,17 +135,17 @@ class Observer:
             queues = self.config.get("queues", {})
             settings = self._site.restricted(self.broker, settings, self._resources, queues)
         settings = replace(settings, queues=with_parents_tables(settings.queues, self.config))
-        self._verdict = verdict = self._ask_fluxion(patient and not swapping)
-        if verdict.lanes_off and (swapping or reload_state.is_swapping(self.broker)):
-            verdict = self._verdict_from_config()  # The reload will plan the job again.
-        lanes_off = verdict.lanes_off if layout_of(self._resources).types else None
-        policy = verdict.match_policy
+        self._fluxion = fluxion = self._ask_fluxion(wait and not swapping)
+        if fluxion.lanes_off and (swapping or reload_state.is_swapping(self.broker)):
+            fluxion = self._fluxion_from_config()  # The reload will plan the job again.
+        lanes_off = fluxion.lanes_off if layout_of(self._resources).types else None
+        policy = fluxion.match_policy
         return Cluster(
             self._resources,
             settings,
             with_inherited_queues(self.config),
             lanes_off=lanes_off,
-            ladders_off=self._why_no_ladders(verdict),
+            ladders_off=self._why_no_ladders(fluxion),
             excluded=self._excluded,
             down=self._down,
             held=shared_state.held_ranks(self.broker),
@@ -154,12 +154,12 @@ class Observer:
             exhaustive=not (policy.startswith("first") or "stop_on_1_matches=true" in policy),
             nested=self._nested,
             inherited_policy=self.inherited_policy,
-            switches=parse_switches(verdict.switches),
-            vertex_sizes=verdict.sizes,
+            switches=parse_switches(fluxion.switches),
+            vertex_sizes=fluxion.sizes,
         )
 
-    def _why_no_ladders(self, verdict: _Verdict) -> str | None:
-        if verdict.traverser != "flexible":
+    def _why_no_ladders(self, fluxion: _FluxionState) -> str | None:
+        if fluxion.traverser != "flexible":
             return "Fluxion does not use its flexible traverser"
         exposed = exposed_validators(self.config)
         if others := exposed - {"feasibility"}:
@@ -172,24 +172,26 @@ class Observer:
         modules = (loaded_modules(self.broker, rank).get(FEASIBILITY) for rank in (None, 0))
         return any(module and not is_service(module["path"]) for module in modules)
 
-    def _ask_fluxion(self, patient: bool) -> _Verdict:
+    def _ask_fluxion(self, wait: bool) -> _FluxionState:
         # Fluxion answers nothing during a long match, and submissions must not wait for that.
-        good = self._verdict if self._verdict and not self._verdict.lanes_off else None
+        good = self._fluxion if self._fluxion and not self._fluxion.lanes_off else None
         try:
-            return self._fresh_verdict(TIMEOUT if patient and not good else _BRIEF, probe=not good)
+            return self._read_fluxion(
+                TIMEOUT if wait and not good else _SHORT_TIMEOUT, probe=not good
+            )
         except RpcError as error:
             if error.errno == errno.EPERM:
-                return self._verdict_from_config()
+                return self._fluxion_from_config()
             if error.errno == errno.ENOSYS:
-                return _Verdict("the scheduler is not Fluxion, or is not loaded")
+                return _FluxionState("the scheduler is not Fluxion, or is not loaded")
             if error.errno == errno.ETIMEDOUT:
                 self._broker = None  # Late answers would pile up on this connection.
                 if good:
                     return good
             reason = f"Fluxion did not answer: {error.reason}"
-            return self._verdict_from_config()._replace(lanes_off=reason)
+            return self._fluxion_from_config()._replace(lanes_off=reason)
 
-    def _fresh_verdict(self, timeout: float, *, probe: bool) -> _Verdict:
+    def _read_fluxion(self, timeout: float, *, probe: bool) -> _FluxionState:
         params = match_params(self.broker, timeout)
         layout = layout_of(self._resources)
         if not layout.types:
@@ -203,17 +205,15 @@ class Observer:
         else:
             reason = None
         switches = held_switches(self.broker, timeout) if layout.types else ""
-        if switches != (self._verdict.switches if self._verdict else None):
+        if switches != (self._fluxion.switches if self._fluxion else None):
             shared_state.set_switches(self.broker, switches)
         sizes = tuple(vertex_sizes(self.broker, timeout).items()) if layout.types else ()
-        return _Verdict(reason, params["policy"], params.get("traverser"), switches, sizes)
+        return _FluxionState(reason, params["policy"], params.get("traverser"), switches, sizes)
 
     def _validator_sees_lanes(self) -> bool:
-        """The feasibility check has its own filters, and no way to ask for them."""
-        if (
-            "feasibility" not in exposed_validators(self.config)
-            or not self._has_stock_feasibility()
-        ):
+        """Try a job with a lane. The feasibility check has its own filters, and hides them."""
+        validates = "feasibility" in exposed_validators(self.config)
+        if not (validates and self._has_stock_feasibility()):
             return True
         lane = {"type": DOMAIN, "count": 1, "with": [{"type": "core", "count": 1}]}
         jobspec = {
@@ -228,11 +228,11 @@ class Observer:
             return error.errno == errno.ENOSYS
         return True
 
-    def _verdict_from_config(self) -> _Verdict:
+    def _fluxion_from_config(self) -> _FluxionState:
         """Fluxion tells only the instance owner what it holds, so a guest trusts the config."""
         table = self.config.get(RESOURCE, {})
         usable = filters_allow_lanes(table.get("prune-filters", "ALL:core"))
-        return _Verdict(
+        return _FluxionState(
             None if usable else _HIDDEN.format(RESOURCE),
             table.get("match-policy", "first"),
             table.get("traverser"),

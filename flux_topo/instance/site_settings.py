@@ -10,21 +10,21 @@ from flux_topo.files import read_text
 from flux_topo.flux import shared_state
 from flux_topo.flux.broker import Broker, RpcError
 from flux_topo.model.resources import ResourceSet
-from flux_topo.placement.restrictions import Restrictions, with_meant_queues
+from flux_topo.placement.restrictions import Restrictions, with_corrected_queues
 from flux_topo.settings import Settings, find_settings, parse_settings
 from flux_topo.settings.damaged import with_intended_limits
 
 
 class SiteSettings:
-    """Reads the file again and again. Only with `keep` does it store anything in the instance."""
+    """Reads the file again and again. Only with `store` does it store anything in the instance."""
 
-    def __init__(self, *, keep: bool = False) -> None:
+    def __init__(self, *, store: bool = False) -> None:
         self.settings = Settings()
         #: What is wrong with the file.
         self.problem: str | None = None
         #: The ranks that may have a restricted pool, although R does not say so.
         self.unidentified: frozenset[int] = frozenset()
-        self._keep = keep
+        self._store = store
         self._good = Settings()
         self._text: str | None = None
         self._inputs: tuple[object, ...] = ()
@@ -53,7 +53,7 @@ class SiteSettings:
             self._good, self._text = parse_settings(text, str(path)), text
             with contextlib.suppress(RpcError):
                 broker = connect()
-                if self._keep and not (broker.rank() and shared_state.last_good_settings(broker)):
+                if self._store and not (broker.rank() and shared_state.last_good_settings(broker)):
                     shared_state.set_last_good_settings(broker, text)
         return self._good
 
@@ -65,8 +65,8 @@ class SiteSettings:
         inputs = settings, resources, tuple(queues)
         if (inputs, stored) != (self._inputs, self._stored):
             may_lift = broker.rank() == 0 and not self.problem
-            # Ranks whose files differ would undo each other for ever, so each writes only news.
-            if self._keep and inputs != self._inputs:
+            # Write only when our own inputs change, or ranks whose files differ would never stop.
+            if self._store and inputs != self._inputs:
                 certain = self._good if self.problem else settings
                 new = stored.updated(certain, resources, queues, may_lift=may_lift)
                 if new != stored:
@@ -74,4 +74,4 @@ class SiteSettings:
             self._restrictions = stored.updated(settings, resources, queues, may_lift=may_lift)
             self.unidentified = self._restrictions.unidentified(resources)
             self._inputs, self._stored = inputs, stored
-        return self._restrictions.applied_to(with_meant_queues(settings, queues))
+        return self._restrictions.applied_to(with_corrected_queues(settings, queues))

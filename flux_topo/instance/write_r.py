@@ -21,9 +21,8 @@ def why_no_graph(resources: ResourceSet, grant: Grant | None) -> str | None:
         return None
     if not grant.has_graph:
         old = (fluxion_version() or GRAPH_IN_CHILD) < GRAPH_IN_CHILD
-        return (
-            "this Fluxion is too old for a graph in a child; see flux topo doctor" if old else None
-        )
+        reason = "this Fluxion is too old for a graph in a child; see flux topo doctor"
+        return reason if old else None
     here, there = resources.hosts.values(), grant.resources.hosts.values()
     if [len(host.cores) for host in here] != [len(host.cores) for host in there]:
         return "Fluxion cannot map the ranks of this instance to those of its parent's graph"

@@ -72,7 +72,7 @@ class Cluster:
         return self.why_no_lanes or (OLD_GRAPH if self.layout.outdated else self.ladders_off)
 
     @cached_property
-    def at_its_best(self) -> Cluster:
+    def with_ideal_fluxion(self) -> Cluster:
         """The same nodes under a Fluxion that can do all that we ask of it."""
         resources = with_current_labels(self.resources)
         return replace(self, resources=resources, ladders_off=None, exhaustive=False)
@@ -160,11 +160,16 @@ def _current_name(policy: str) -> str:
     return "wait" if policy == "best-effort" else policy
 
 
+def gpus_of(kind: Kind) -> list[ClassGpu | None]:
+    """Return the GPU behind each id of `kind`. None stands for one without topology."""
+    known = kind.node_class.gpu_by_id if kind.node_class else {}
+    return [known.get(gpu_id) for gpu_id in kind.gpus]
+
+
 def pools_by_host(resources: ResourceSet) -> dict[str, frozenset[str]]:
     pools = {}
     for kind, ranks in resources.kinds.items():
-        known = kind.node_class.gpu_by_id if kind.node_class else {}
-        own = frozenset(known[gpu].pool for gpu in kind.gpus if gpu in known)
+        own = frozenset(gpu.pool for gpu in gpus_of(kind) if gpu)
         pools.update({resources.hosts[rank].name: own for rank in ranks})
     return pools
 

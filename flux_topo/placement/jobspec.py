@@ -11,14 +11,7 @@ from flux_topo.graph.lanes import LEAVES
 from flux_topo.model import idset
 from flux_topo.placement.forms import Form
 from flux_topo.placement.planner import Plan
-from flux_topo.placement.request import (
-    NEVER,
-    Request,
-    Shape,
-    forms_of,
-    results_of,
-    shape_of,
-)
+from flux_topo.placement.request import NEVER, Request, Shape, forms_of, results_of, shape_of
 from flux_topo.placement.switch_forms import ALTERNATIVE, in_few_switches, in_one_switch
 
 #: More slots than any cluster has room for, so that Fluxion drops the branch at its root.
@@ -50,7 +43,7 @@ def restore_request(jobspec: dict[str, Any]) -> None:
 
 
 def apply_plan(jobspec: dict[str, Any], request: Request, plan: Plan) -> None:
-    """The scheduler and the job manager see the result. The shell reads the user's original.
+    """Write `plan` into the jobspec that the scheduler reads. The shell reads the original.
 
     Fluxion parses the whole jobspec in every match, which is half of the time that one takes. So
     we record only what cannot be read from the result.

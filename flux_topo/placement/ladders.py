@@ -33,6 +33,13 @@ class Rung(NamedTuple):
     placement: str
 
 
+def first_of_each_form(rungs: Iterable[Rung]) -> list[Rung]:
+    by_form: dict[Form, Rung] = {}
+    for rung in rungs:
+        by_form.setdefault(rung.form, rung)
+    return list(by_form.values())
+
+
 @dataclass(frozen=True)
 class Ladders:
     """Lists only the rungs that would fit if `nodes` were empty."""

@@ -9,7 +9,7 @@ from flux_topo.graph.lanes import LANE, LINKED, LINKED_WIDE, NODE_WIDE, SOCKET
 from flux_topo.graph.places import linked_gpus
 from flux_topo.model.resources import Kind
 from flux_topo.placement.forms import Form, Need, leaves
-from flux_topo.placement.ladders import Ladders, Rung
+from flux_topo.placement.ladders import Ladders, Rung, first_of_each_form
 from flux_topo.placement.request import Shape
 
 #: Each rung costs Fluxion a search of the graph whenever the job does not fit.
@@ -34,8 +34,7 @@ def only_linked(ladders: Ladders, rungs: list[Rung]) -> list[Rung]:
     for _, equal in groupby(rungs, lambda rung: rung.placement):
         found = ladders.fitting(_in_one_set(ladders, list(equal)))
         ladder += found[:-1][: _MOST_REQUIRED - 1] + found[-1:]  # The last fits most often.
-    by_form = {rung.form: rung for rung in reversed(ladder)}
-    ladder = [by_form[form] for form in dict.fromkeys(rung.form for rung in ladder)]
+    ladder = first_of_each_form(ladder)
     return ladder[-1:] if ladders.cluster.why_no_ladders else ladder
 
 

@@ -11,18 +11,11 @@ from flux_topo.errors import NeverFits
 from flux_topo.graph.lanes import LANE, SUBSET, has_own_nic
 from flux_topo.model.idset import Ids
 from flux_topo.model.resources import Kind
-from flux_topo.placement.cluster import Cluster
+from flux_topo.placement.cluster import Cluster, gpus_of
 from flux_topo.placement.constraints import matching
-from flux_topo.placement.forms import Form
-from flux_topo.placement.ladders import Ladders, Nodes, Rung
+from flux_topo.placement.ladders import Ladders, Nodes, Rung, first_of_each_form
 from flux_topo.placement.linked import needs_no_lane, only_linked, with_links_first
-from flux_topo.placement.pools import (
-    Access,
-    access_of,
-    gpus_of,
-    other_gpus_in_queues,
-    with_other_gpus,
-)
+from flux_topo.placement.pools import Access, access_of, other_gpus_in_queues, with_other_gpus
 from flux_topo.placement.request import Request, Shape
 from flux_topo.placement.switch_forms import Spread, spreads
 from flux_topo.settings import STRICT_POLICIES
@@ -67,15 +60,22 @@ class _Choice(NamedTuple):
     #: Kinds on which Fluxion could find room that the job must not have.
     unfit: frozenset[Kind]
 
-    def ranks(self) -> frozenset[int]:
-        """Return the ranks on which some rung fits."""
+    def usable_kinds(self) -> list[Kind]:
+        """Return the kinds on which some rung fits."""
         ladders, rungs = self.ladders, self.rungs[::-1]
-        usable = (k for k in ladders.nodes if any(ladders.slots_on(r.form, k) for r in rungs))
-        return frozenset(rank for kind in usable for rank in ladders.nodes[kind])
+        return [k for k in ladders.nodes if any(ladders.slots_on(r.form, k) for r in rungs)]
+
+    def ranks(self) -> frozenset[int]:
+        return frozenset(rank for kind in self.usable_kinds() for rank in self.ladders.nodes[kind])
 
     def fits_without(self, ranks: frozenset[int]) -> bool:
-        rest = {kind: own - ranks for kind, own in self.ladders.nodes.items()}
-        return any(replace(self.ladders, nodes=rest).fits(rung.form) for rung in self.rungs)
+        return self._fits_on({kind: own - ranks for kind, own in self.ladders.nodes.items()})
+
+    def fits_within(self, ranks: frozenset[int]) -> bool:
+        return self._fits_on({kind: own & ranks for kind, own in self.ladders.nodes.items()})
+
+    def _fits_on(self, nodes: Nodes) -> bool:
+        return any(replace(self.ladders, nodes=nodes).fits(rung.form) for rung in self.rungs)
 
 
 def plan(request: Request, cluster: Cluster) -> Plan:
@@ -168,16 +168,10 @@ class _Search:
 
     def choose(self, shape: Shape) -> _Choice | None:
         """None when the nodes could not run `shape` under the policy, even if they were empty."""
-        if not self.request.switch or (shape.nodes or 1) == 1:
-            return self._choose(shape)
         choice = self._choose(shape)
-        if choice is None:
-            return None
-        for members in self.cluster.switch_ranks:
-            nodes = {kind: own & members for kind, own in choice.ladders.nodes.items()}
-            if any(replace(choice.ladders, nodes=nodes).fits(rung.form) for rung in choice.rungs):
-                return choice
-        return None
+        if choice and self.request.switch and (shape.nodes or 1) != 1:
+            return choice if any(map(choice.fits_within, self.cluster.switch_ranks)) else None
+        return choice
 
     def _choose(self, shape: Shape) -> _Choice | None:
         choice = self._by_policy(shape)
@@ -185,8 +179,8 @@ class _Search:
             return choice
         ladders, rungs, _ = choice
         if not self.request.linked:
-            as_it_is = shape.exclusive or self.policy == "none"
-            return choice if as_it_is else choice._replace(rungs=with_links_first(ladders, rungs))
+            no_lanes = shape.exclusive or self.policy == "none"
+            return choice if no_lanes else choice._replace(rungs=with_links_first(ladders, rungs))
         # Nodes whose GPUs are all linked have no lanes for links, so a job uses one sort or other.
         by_lane = choice._replace(rungs=[] if shape.exclusive else only_linked(ladders, rungs))
         by_node = replace(self, all_linked=True)._by_policy(shape)
@@ -196,20 +190,16 @@ class _Search:
 
     def _by_policy(self, shape: Shape) -> _Choice | None:
         if self.request.together:
-            tried = (
-                _at_most_domains(self._best_lane_type(joined), 1) for joined in self._joined(shape)
-            )
-            return next(filter(None, tried), None)
+            choices = map(self._best_lane_type, self._joined(shape))
+            return next(filter(None, (_at_most_domains(one, 1) for one in choices)), None)
         choice = self._best_lane_type(shape)
         ladders = choice.ladders
         if self.policy in STRICT_POLICIES and shape.gpus:
             if shape.exclusive:
                 return self._whole_nodes(choice)
             spans = sorted({span for kind, span in ladders.spans.items() if kind.label})
-            tried = (
-                _at_most_domains(choice, n) for n in (spans if self.policy == "restricted" else [1])
-            )
-            return next(filter(None, tried), None)
+            allowed = spans if self.policy == "restricted" else [1]
+            return next(filter(None, (_at_most_domains(choice, n) for n in allowed)), None)
         if shape.exclusive or self.policy == "none":
             rungs = _plain_rungs(ladders)
         else:
@@ -278,16 +268,11 @@ class _Search:
         ladders = choice.ladders
         if self.cluster.layout.types:
             # Whether tasks can be aligned does not depend on how well Fluxion could do it.
-            cluster = self.cluster.at_its_best
+            cluster = self.cluster.with_ideal_fluxion
             shared = replace(self, cluster=cluster).choose(ladders.shape._replace(exclusive=False))
             if shared is None:
                 return None
-            able = (
-                kind
-                for kind in shared.ladders.nodes
-                if any(shared.ladders.slots_on(rung.form, kind) for rung in shared.rungs)
-            )
-            choice = _on_kinds(choice, able)
+            choice = _on_kinds(choice, shared.usable_kinds())
         rungs = choice.ladders.anywhere()
         return choice._replace(rungs=rungs) if rungs else None
 
@@ -346,10 +331,7 @@ def _rungs_for_prefer(ladders: Ladders) -> list[Rung]:
     better = _aligned(ladders, _PREFERRED_SPLITS)
     if better and better[0].form == anywhere[0].form:
         return better
-    by_form: dict[Form, Rung] = {}
-    for rung in *better, *ladders.less_local(), *anywhere:
-        by_form.setdefault(rung.form, rung)
-    return list(by_form.values())
+    return first_of_each_form([*better, *ladders.less_local(), *anywhere])
 
 
 def _plain_rungs(ladders: Ladders) -> list[Rung]:
@@ -380,10 +362,8 @@ def _note(best: Rung, policy: str, cluster: Cluster) -> str | None:
         return None
     if best.placement == "wide":
         return "a slot needs more than one domain"
-    if not (
-        cluster.layout.types or cluster.lanes_off
-    ):  # R says that, so the jobspec can stay untouched.
-        return None
+    if not (cluster.layout.types or cluster.lanes_off):
+        return None  # R shows that there is no graph, so the jobspec can stay untouched.
     return cluster.why_no_ladders or "the nodes have no room to align all of its slots"
 
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from flux_topo.errors import NeverFits
 from flux_topo.model.nodeclass import ClassGpu, pool_memory_gb
-from flux_topo.model.resources import Kind
-from flux_topo.placement.cluster import Cluster
+from flux_topo.placement.cluster import Cluster, gpus_of
 from flux_topo.placement.constraints import asked_for, matching
 from flux_topo.placement.request import Request
 
@@ -19,7 +18,7 @@ _MEMORY = re.compile(r"(?:>=)? *([0-9]{1,6}(?:\.[0-9]+)?) *(?:g|gb|gib)?")
 class Access(NamedTuple):
     #: The pools that the job asks for. None for any, and then also for GPUs of no known pool.
     wanted: frozenset[str] | None
-    #: Reserved pools that it does not name, and shared ones if it could get a share unawares.
+    #: Reserved pools that it does not name, and shared ones if it did not ask for a share.
     closed: frozenset[str]
     #: Those of them that are closed to the job's user, in any queue.
     denied: frozenset[str] = frozenset()
@@ -71,7 +70,7 @@ def with_other_gpus(cluster: Cluster, access: Access) -> frozenset[int]:
 
 
 def other_gpus_in_queues(cluster: Cluster, access: Access) -> frozenset[int]:
-    """Those that it could reach by `flux update`, which changes its queue without asking us."""
+    """Return the ranks with such a GPU in any queue. `flux update` moves jobs without asking us."""
     ranks: frozenset[int] = frozenset()
     for queue in cluster.config.get("queues", {}).values():
         requires = {"properties": queue.get("requires", [])}
@@ -79,12 +78,6 @@ def other_gpus_in_queues(cluster: Cluster, access: Access) -> frozenset[int]:
         others = with_other_gpus(cluster, access._replace(closed=closed))
         ranks |= others & matching(requires, cluster.resources)
     return ranks
-
-
-def gpus_of(kind: Kind) -> list[ClassGpu | None]:
-    """None stands for a GPU of a node without topology."""
-    known = kind.node_class.gpu_by_id if kind.node_class else {}
-    return [known.get(gpu_id) for gpu_id in kind.gpus]
 
 
 def _selected(text: str, cluster: Cluster) -> frozenset[str]:

@@ -14,7 +14,7 @@ from flux_topo.placement.switch_forms import ALTERNATIVE, without_switches
 #: The label of the alternative that is there only for flux-core to count.
 NEVER = "never"
 #: The shell's per-resource option, as in {"type": "node", "count": 4}.
-Spread = Mapping[str, Any]
+PerResource = Mapping[str, Any]
 _WITHOUT_GPUS = "core", "ssd", "memory"
 
 
@@ -138,7 +138,7 @@ def forms_of(jobspec: Mapping[str, Any]) -> tuple[list[Form], list[Any]]:
     return forms, [{**node, "with": [slot]} if node else slot]
 
 
-def by_task(shape: Shape, spread: Spread | None) -> Shape:
+def by_task(shape: Shape, spread: PerResource | None) -> Shape:
     """--tasks-per-node and its like ask for a whole node as one slot, which the shell divides."""
     if not (shape.exclusive and shape.gpus and isinstance(spread, dict)):
         return shape

@@ -60,7 +60,7 @@ class Restrictions:
         where = {name: _seen(name, self.seen.get(name, Seen()), on_host) for name in pools}
 
         locks = dict(self.locks)
-        for name, queue in with_meant_queues(settings, queues).queues.items():
+        for name, queue in with_corrected_queues(settings, queues).queues.items():
             if may_lift and queue.lock_policy is False:
                 locks.pop(name, None)
             elif queue.lock_policy and name not in locks:
@@ -70,7 +70,7 @@ class Restrictions:
         hosts = resources.hosts
         known = (hosts[rank].name for rank in (resources.labels if self.pools else hosts))
         where = {name: seen for name, seen in where.items() if seen.hosts}
-        return Restrictions(pools, where, locks, _joined(self.known, known) if pools else "")
+        return Restrictions(pools, where, locks, _with_hosts(self.known, known) if pools else "")
 
     def unidentified(self, resources: ResourceSet) -> frozenset[int]:
         """Return the ranks without topology whose GPUs may be of a restricted pool."""
@@ -119,7 +119,7 @@ class Restrictions:
         )
 
 
-def with_meant_queues(settings: Settings, queues: Collection[str]) -> Settings:
+def with_corrected_queues(settings: Settings, queues: Collection[str]) -> Settings:
     """Give the table of a misspelt queue to the instance's queue, if that has none."""
     without_table = {name.lower(): name for name in queues if name not in settings.queues}
     meant = {
@@ -147,12 +147,12 @@ def _of_model(name: str, pools: Collection[str]) -> list[str]:
 
 
 def _seen(pool: str, before: Seen, on_host: Mapping[str, frozenset[str]]) -> Seen:
-    hosts = _joined(before.hosts, (host for host, pools in on_host.items() if pool in pools))
+    hosts = _with_hosts(before.hosts, (host for host, pools in on_host.items() if pool in pools))
     beside = set(before.pools).union(*(on_host.get(host, ()) for host in hostlist.parse(hosts)))
     return Seen(hosts, tuple(sorted(beside)))
 
 
-def _joined(hosts: str, more: Iterable[str]) -> str:
+def _with_hosts(hosts: str, more: Iterable[str]) -> str:
     return hostlist.encode(sorted({*hostlist.parse(hosts), *more}, key=hostlist.natural_key))
 
 

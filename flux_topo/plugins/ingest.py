@@ -23,7 +23,7 @@ class Frobnicator:
     """Has the methods of flux.job.frobnicator.FrobnicatorPlugin."""
 
     def __init__(self, parser: object) -> None:
-        self._observer = Observer(Broker, keep=True)
+        self._observer = Observer(Broker, store=True)
         self._cluster: Cluster | None = None
         self._plans: dict[Request, Plan] = {}
 
@@ -31,7 +31,7 @@ class Frobnicator:
         self._observer.config = config
 
     def frob(self, jobspec: Any, userid: int, urgency: int, flags: int) -> None:
-        """An exception refuses the job, with its text."""
+        """Rewrite a job. An exception refuses the job, with its text."""
         forget_plan(jobspec.jobspec)
         request = Request.from_jobspec(jobspec.jobspec)
         refuse_misplaced(jobspec.jobspec["attributes"].get("system", {}))
@@ -48,8 +48,8 @@ class Frobnicator:
         apply_plan(jobspec.jobspec, request, chosen)
 
     def _plan(self, request: Request, userid: int) -> Plan:
-        patient = request.shape is None or request.shape.gpus > 0 or request.together
-        cluster = self._observer.cluster(patient=patient or request.switch)
+        may_have_gpus = request.shape is None or request.shape.gpus > 0
+        cluster = self._observer.cluster(wait=may_have_gpus or request.together or request.switch)
         if cluster is not self._cluster or len(self._plans) > 10_000:
             self._cluster, self._plans = cluster, {}
         request = for_user(request, userid, cluster)

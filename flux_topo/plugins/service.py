@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from flux_topo.errors import NeverFits, TopoError
-from flux_topo.flux.broker import Broker
+from flux_topo.flux.broker import OWNER, REQUEST, USER, Broker
 from flux_topo.flux.fluxion import CHECK, MATCH
 from flux_topo.flux.jobs import CHANGE_POLICY, listing
 from flux_topo.flux.shared_state import MAX_AGE
@@ -28,19 +28,17 @@ from flux_topo.placement.planner import by_kind
 from flux_topo.placement.request import Request, forms_of, results_of, shape_of
 from flux_topo.settings import Settings
 
-_REQUEST, _OWNER, _USER = 1, 1, 2  # FLUX_MSGTYPE_REQUEST, FLUX_ROLE_OWNER and FLUX_ROLE_USER
-
 
 def mod_main(handle: Any, *arguments: str) -> None:
     """Flux calls this. The arguments are those of Fluxion's module."""
     service = _Service(handle)
     watchers = []
     for topic, handler, roles in (
-        (CHECK, service.check, _OWNER),
-        (CHANGE_POLICY, service.change_policy, _OWNER | _USER),
+        (CHECK, service.check, OWNER),
+        (CHANGE_POLICY, service.change_policy, OWNER | USER),
     ):
         handle.service_register(topic.partition(".")[0]).get()
-        watchers.append(handle.msg_watcher_create(handler, _REQUEST, topic, rolemask=roles))
+        watchers.append(handle.msg_watcher_create(handler, REQUEST, topic, rolemask=roles))
         watchers[-1].start()
     watchers.append(handle.timer_watcher_create(0, service.follow_settings, repeat=MAX_AGE))
     watchers[-1].start()
@@ -50,7 +48,7 @@ def mod_main(handle: Any, *arguments: str) -> None:
 class _Service:
     def __init__(self, handle: Any) -> None:
         uri = handle.attr_get("local-uri")
-        self._observer = Observer(lambda: Broker(uri=uri), follow_config=True, keep=True)
+        self._observer = Observer(lambda: Broker(uri=uri), follow_config=True, store=True)
         self._settings: Settings | None = None
         self._cluster: Cluster | None = None
         self._fitting: set[str] = set()
@@ -60,7 +58,7 @@ class _Service:
         with contextlib.suppress(TopoError):
             settings = self._observer.read_settings()
             if settings != self._settings:
-                self._observer.look(settings, patient=False)
+                self._observer.look(settings, wait=False)
                 self._settings = settings
 
     def check(self, handle: Any, _: object, message: Any, __: object) -> None:
@@ -71,7 +69,7 @@ class _Service:
             handle.respond_error(message, errno.EPROTO, "the request has no jobspec")
             return
         try:
-            cluster = self._observer.cluster(patient=False)
+            cluster = self._observer.cluster(wait=False)
             _check_lock(jobspec, cluster)
             fits = self._surely_fits(jobspec, cluster)
         except NeverFits as error:
@@ -98,10 +96,10 @@ class _Service:
     def change_policy(self, handle: Any, _: object, message: Any, __: object) -> None:
         try:
             job, policy = message.payload["id"], message.payload["policy"]
-            cluster = self._observer.cluster(patient=True)
+            cluster = self._observer.cluster(wait=True)
             broker = self._observer.broker
             owner = listing(broker, job)["userid"]
-            if message.rolemask & _OWNER or message.userid == owner:
+            if message.rolemask & OWNER or message.userid == owner:
                 change_policy(broker, job, policy, cluster)
                 handle.respond(message)
             else:
@@ -122,11 +120,10 @@ class _Service:
         if key not in self._fitting and jobspec["resources"][0]["type"] != SWITCH:
             forms, resources = forms_of(jobspec)
             ranks = matching(constraints, cluster.resources) - cluster.excluded - cluster.down
-            shape = shape_of(resources)
-            if shape and any(
-                map(Ladders(cluster, by_kind(ranks, cluster), shape).fits, forms[::-1])
-            ):
-                self._fitting.add(key)
+            if shape := shape_of(resources):
+                ladders = Ladders(cluster, by_kind(ranks, cluster), shape)
+                if any(map(ladders.fits, forms[::-1])):
+                    self._fitting.add(key)
         return key in self._fitting
 
 
@@ -135,10 +132,8 @@ def _check_lock(jobspec: Mapping[str, Any], cluster: Cluster) -> None:
     queue = jobspec["attributes"]["system"].get("queue")
     if locked := cluster.locked_policy(queue):
         request = Request.from_jobspec(jobspec)
-        if request.may_get_gpus and locked not in (
-            request.policy,
-            results_of(jobspec).get("locked"),
-        ):
+        policies = request.policy, results_of(jobspec).get("locked")
+        if request.may_get_gpus and locked not in policies:
             raise NeverFits(
                 f"the queue {queue} allows only the policy {locked}; "
                 f"run flux topo policy JOBID {locked} first"

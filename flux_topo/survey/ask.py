@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from flux_topo.bundled import ETC
 from flux_topo.errors import FluxError, InputError
-from flux_topo.flux.broker import Broker
+from flux_topo.flux.broker import NO_FLUX, Broker
 from flux_topo.model import hostlist, idset
 from flux_topo.model.resources import ResourceSet
 
@@ -109,7 +109,7 @@ def _lines(command: tuple[str, ...], ranks: set[int], deadline: float) -> Iterab
             errors="replace",
         )
     except FileNotFoundError:
-        raise FluxError("this needs Flux, and there is no `flux` on PATH") from None
+        raise FluxError(NO_FLUX) from None
     # The brokers kill what they ran for a client that has gone.
     timer = threading.Timer(deadline - time.monotonic(), process.kill)
     timer.daemon = True
