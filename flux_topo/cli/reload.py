@@ -118,13 +118,13 @@ def command(
         except Endangered as error:
             report.print_outcome(Outcome(finished, error.risks), refused=True)
             raise
-        if kept and not dry_run:
-            kept_of(current).mark_restored()
+        changed = outcome.changed or finished
         if not dry_run:
+            if kept:
+                kept_of(current).mark_restored()
             note = "rolled back to " * rollback + _summary(target.resources)
-            changed = outcome.changed or finished
             after_reload(broker, current.resources, target.resources, note if changed else None)
-    report.print_outcome(outcome._replace(changed=outcome.changed or finished))
+    report.print_outcome(outcome._replace(changed=changed))
 
 
 class _Waiter:
@@ -193,10 +193,8 @@ def _core_counts(old: ResourceSet, new: ResourceSet) -> dict[Change, list[str]]:
     for rank in sorted(old.labels.keys() & new.labels.keys()):
         before, after = old.kind_of(rank).node_class, new.kind_of(rank).node_class
         if before and after and len(before.cpus) != len(after.cpus):
-            host = new.hosts[rank]
-            text = (
-                f"has {len(after.cpus)} cores, not {len(before.cpus)}; R offers {len(host.cores)}"
-            )
+            host, count = new.hosts[rank], len(after.cpus)
+            text = f"has {count} cores, not {len(before.cpus)}; R offers {len(host.cores)}"
             changes.setdefault(Change("cores", text), []).append(host.name)
     return changes
 

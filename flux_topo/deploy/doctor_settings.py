@@ -45,7 +45,7 @@ def check_settings(broker: Broker, cluster: Cluster) -> tuple[str, ...]:
 
 
 def _ranks_that_differ(broker: Broker, settings: Settings, ranks: Iterable[int]) -> set[int]:
-    """Only the instance owner can ask them. A rank that cannot read its file differs too."""
+    """Return the ranks whose file differs or cannot be read. Only the instance owner can ask."""
     try:
         broker.require_owner("check other nodes")
     except FluxError:
@@ -64,7 +64,6 @@ def _unstated(settings: Settings, in_force: Settings, cluster: Cluster) -> Itera
                 yield f"pools.{name}.{key}"
     for name in cluster.config.get("queues", {}):
         own, locked = (one.queues.get(name, QueueSettings()) for one in (settings, in_force))
-        if locked.lock_policy and not (
-            own.lock_policy and settings.policy_for(name) == locked.policy
-        ):
+        is_stated = own.lock_policy and settings.policy_for(name) == locked.policy
+        if locked.lock_policy and not is_stated:
             yield f"queues.{name}.policy and its lock"

@@ -12,7 +12,6 @@ from flux_topo.errors import FluxError
 from flux_topo.flux import health_service, hooks
 from flux_topo.flux.broker import Broker
 from flux_topo.flux.node_history import add_reload
-from flux_topo.model import hostlist
 from flux_topo.model.resources import ResourceSet
 
 
@@ -46,10 +45,8 @@ def stop_removed(places: Places) -> None:
 def after_reload(broker: Broker, old: ResourceSet, new: ResourceSet, note: str | None) -> None:
     """Watch the nodes that now have topology. Add `note`, if there is one, to the history."""
     if note:
-        ranks = [r for r in new.hosts if r not in old.hosts or old.kind_of(r) != new.kind_of(r)]
-        gone = [host.name for rank, host in old.hosts.items() if rank not in new.hosts]
-        names = [new.hosts[rank].name for rank in ranks] + gone
-        add_reload(hostlist.encode(names) or new.hostlist(new.hosts), note)
+        changed = [rank for rank in new.hosts if old.kind_of(rank) != new.kind_of(rank)]
+        add_reload(new.hostlist(changed or new.hosts), note)
     (health_service.load if new.labels else health_service.unload)(broker)
 
 

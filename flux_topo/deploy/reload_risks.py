@@ -15,8 +15,8 @@ from flux_topo.flux.broker import Broker, ignoring
 from flux_topo.flux.jobs import RUN, active_jobs
 from flux_topo.flux.resources import allocated
 from flux_topo.graph.labelling import without_topology
-from flux_topo.graph.lanes import CLUSTER, is_lane
-from flux_topo.graph.site_graph import SiteGraph, path_of
+from flux_topo.graph.lanes import is_lane
+from flux_topo.graph.site_graph import SiteGraph, is_stock_path, path_of
 from flux_topo.graph.writer import stem_and_number
 from flux_topo.model import idset
 from flux_topo.model.idset import Ids
@@ -123,9 +123,7 @@ class Risks:
         """Whether a vertex that is no lane would be in the new graph, just as it is."""
         if self._site.scheduling:
             return self._site.has_vertex(vertex)
-        path = vertex["paths"]["containment"]
-        depth = {"cluster": 1, "node": 2, "core": 3, "gpu": 3}.get(vertex["type"])
-        if path.count("/") != depth or not f"{path}/".startswith(f"{CLUSTER}/"):
+        if not is_stock_path(vertex["type"], path_of(vertex)):
             return False
         if vertex["type"] != "node":
             return True

@@ -68,7 +68,7 @@ def with_topology(
     chosen = _in_pools({rank: node for rank, (node, _) in found.items()}, selection.pools)
     if source and not source.records:
         current = _with_properties(current, source.resources, chosen)
-    resources = _with_changes(current, {rank: found[rank] for rank in chosen}, lanes)
+    resources = _changed(current, {rank: found[rank] for rank in chosen}, lanes)
     site = next_site_graph(present, source and source.site)
     resources, site = with_site_settings(current, resources, site, settings, {*chosen})
     return Target(resources, skipped, site)
@@ -90,9 +90,7 @@ def without_graph(current: Current, selection: Selection) -> Target:
         rank: (None, resources.hosts[rank]._replace(gpus=_whole_gpu_ids(kinds[rank])))
         for rank in chosen
     }
-    return Target(
-        _with_changes(current, flat, _lanes_of(resources)), {}, present_site_graph(current)
-    )
+    return Target(_changed(current, flat, _lanes_of(resources)), {}, present_site_graph(current))
 
 
 def property_changes(old: ResourceSet, new: ResourceSet) -> dict[Change, list[str]]:
@@ -126,9 +124,7 @@ def _with_edits(current: Current) -> Current:
         and written.hosts[rank][1:] == (kind.cores, _whole_gpu_ids(kind))
     }
     lanes = _lanes_of(written if written.labels else running)
-    return replace(
-        current, resources=_with_changes(replace(current, resources=written), same, lanes)
-    )
+    return replace(current, resources=_changed(replace(current, resources=written), same, lanes))
 
 
 def _with_properties(current: Current, source: ResourceSet, ranks: list[int]) -> Current:
@@ -156,10 +152,10 @@ def _inherited(
     hosts = current.resources.hosts
     classes = classes_of(parts, current.resources)
     changes = {rank: (node, hosts[rank]) for rank, node in classes.items()}
-    return Target(_with_changes(current, changes, lanes), failures, present_site_graph(current))
+    return Target(_changed(current, changes, lanes), failures, present_site_graph(current))
 
 
-def _with_changes(current: Current, changes: Mapping[int, _Next], lanes: str) -> ResourceSet:
+def _changed(current: Current, changes: Mapping[int, _Next], lanes: str) -> ResourceSet:
     old = current.resources
     classes = {rank: old.kind_of(rank).node_class for rank in old.labels}
     classes.update((rank, node) for rank, (node, _) in changes.items())
@@ -203,14 +199,13 @@ def _from_description(
         elif current.origin == "discovery" and host.cores != whole_host("", kind.node_class).cores:
             skipped[rank] = "its broker has only part of the node; reload without a source"
         else:
-            gpus = _offered_gpus(current.resources.kind_of(rank), kind.node_class)
-            cores = _offered_cores(current.resources.kind_of(rank), kind.node_class)
-            found[rank] = kind.node_class, host._replace(cores=cores, gpus=gpus)
+            old, node = current.resources.kind_of(rank), kind.node_class
+            found[rank] = node, Host(host.name, _offered_cores(old, node), _offered_gpus(old, node))
     return found, skipped
 
 
 def _offered_cores(old: Kind, new: NodeClass) -> Ids:
-    """A node that offered all of its cores, and has more now, offers those too."""
+    """Return the cores for R. A node that offered all of its cores also offers any new ones."""
     before = old.node_class
     grew = before and len(old.cores) == len(before.cpus) < len(new.cpus)
     return whole_host("", new).cores if grew else old.cores

@@ -35,7 +35,7 @@ def fluxion_config(resources: ResourceSet) -> dict[str, Any]:
 
 
 def lane_config(hosts: int) -> dict[str, Any]:
-    """The same for a graph with lanes, of so many hosts."""
+    """Return the tables for a graph with lanes that has this number of hosts."""
     # With a filter on nodes, Fluxion's default policy tries the emptiest node first, which scatters
     # small jobs. Without one it fills nodes in order, but has to look inside each full one.
     small = hosts <= FULL_LANES_UP_TO

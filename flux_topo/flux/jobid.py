@@ -6,7 +6,7 @@ _DIGITS = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 
 
 def encode(job: int) -> str:
-    """With the ASCII prefix, which every Flux command takes in any locale."""
+    """Write an id with the ASCII prefix, which every Flux command takes in any locale."""
     text = ""
     while job:
         job, digit = divmod(job, 58)
@@ -15,7 +15,7 @@ def encode(job: int) -> str:
 
 
 def decode(text: str) -> int:
-    """An id that Flux wrote."""
+    """Read an id that Flux wrote."""
     if text.isdigit():
         return int(text)
     job = 0

@@ -64,7 +64,7 @@ def with_classes(
 
 
 def with_current_labels(resources: ResourceSet) -> ResourceSet:
-    """`resources`, with labels that call for the graph that this flux-topo writes."""
+    """Return `resources` with its labels raised to the current `GRAPH_VERSION`."""
     properties: dict[str, Ids] = {}
     for name, ranks in resources.properties.items():
         if is_label(name) and (label := Label.parse(name)).graph < GRAPH_VERSION:

@@ -80,7 +80,7 @@ class Layout:
 
     @cached_property
     def digest(self) -> str:
-        """The same for R and for its `for_placement`."""
+        """A checksum of the lanes, which is the same for R and for its `for_placement`."""
         counted = {*representatives({k for kinds in self.types.values() for k in kinds}).values()}
         content = [
             (name, [(*k, *map(tuple, lanes)) for k, lanes in by_kind.items() if k in counted])
@@ -171,12 +171,12 @@ def _gpuless_last(kind: Kind) -> list[Place]:
 
 
 def _domain_lanes(kind: Kind) -> tuple[Lane, ...]:
-    """In the order of their ids. The blueprint puts those without GPUs last."""
+    """Return a lane for each domain, by id. The blueprint puts those without GPUs last."""
     return tuple(Lane(place.cores, place.gpus) for place in sorted(_gpuless_last(kind)))
 
 
 def _gpu_lanes(kind: Kind, places: list[Place]) -> tuple[Lane, ...]:
-    """One for each GPU. Every GPU of a node gives out one share before any gives a second."""
+    """Return a lane for each GPU. Every GPU gives out one share before any gives a second."""
     groups = [(s, p.cores, ids) for p in places for s, ids in _by_share(kind, p).items()]
     groups.sort(key=lambda group: group[0])
     linked = _linked_lanes(kind)

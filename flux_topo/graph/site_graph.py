@@ -100,6 +100,11 @@ def depth_of(metadata: Mapping[str, Any]) -> int:
     return path_of(metadata).count("/")
 
 
+def is_stock_path(kind: str, path: str) -> bool:
+    """Return whether Fluxion would put a vertex of this type at `path`, given a flat R."""
+    return path.count("/") == _DEPTHS.get(kind) and f"{path}/".startswith(f"{CLUSTER}/")
+
+
 def name_of(metadata: Mapping[str, Any]) -> str:
     return str(metadata.get("name") or path_of(metadata).rpartition("/")[2])
 
@@ -186,8 +191,7 @@ def _is_plain(vertex: Mapping[str, Any]) -> bool:
         return False
     return (
         len(metadata["paths"]) == 1
-        and path.count("/") == _DEPTHS[kind]
-        and f"{path}/".startswith(f"{CLUSTER}/")
+        and is_stock_path(kind, path)
         and all(metadata[key] == _DEFAULTS[key] for key in metadata.keys() & _DEFAULTS.keys())
     )
 

@@ -42,7 +42,7 @@ class Part(NamedTuple):
 
 
 def grant_of(broker: Broker) -> Grant | None:
-    """None for an instance that is no job."""
+    """Return the R of the job that the instance is, or None if it is no job."""
     job = broker.jobid()
     if job is None or broker.parent_uri() is None:
         return None
@@ -123,7 +123,7 @@ def _learn(ranks: Iterable[int], here: bool) -> tuple[dict[int, Learned], dict[i
 
 
 def _parent_ranks(broker: Broker, granted: ResourceSet) -> list[int]:
-    """Flux ranks the hosts as their brokers are ranked, if the names tell them apart."""
+    """Return the parent's rank for each of ours. Flux matches them by name, if names are unique."""
     by_name = {host.name: rank for rank, host in granted.hosts.items()}
     names = hostlist.parse(broker.hostlist())
     if len(by_name) == len(names) and by_name.keys() == set(names):

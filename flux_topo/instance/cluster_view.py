@@ -175,10 +175,9 @@ class Observer:
     def _ask_fluxion(self, wait: bool) -> _FluxionState:
         # Fluxion answers nothing during a long match, and submissions must not wait for that.
         good = self._fluxion if self._fluxion and not self._fluxion.lanes_off else None
+        timeout = TIMEOUT if wait and not good else _SHORT_TIMEOUT
         try:
-            return self._read_fluxion(
-                TIMEOUT if wait and not good else _SHORT_TIMEOUT, probe=not good
-            )
+            return self._read_fluxion(timeout, probe=not good)
         except RpcError as error:
             if error.errno == errno.EPERM:
                 return self._fluxion_from_config()
@@ -211,7 +210,7 @@ class Observer:
         return _FluxionState(reason, params["policy"], params.get("traverser"), switches, sizes)
 
     def _validator_sees_lanes(self) -> bool:
-        """Try a job with a lane. The feasibility check has its own filters, and hides them."""
+        """Try a job with a lane. The feasibility check has filters that we cannot ask it for."""
         validates = "feasibility" in exposed_validators(self.config)
         if not (validates and self._has_stock_feasibility()):
             return True

@@ -9,21 +9,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from flux_topo.errors import InputError, NeverFits, TopoError
-from flux_topo.flux import jobid
+from flux_topo.flux import jobid, jobs
 from flux_topo.flux.broker import Broker, ignoring
-from flux_topo.flux.jobs import (
-    HOLD,
-    RUN,
-    active_jobs,
-    held_by_us,
-    listing,
-    replace_r,
-    set_held_by_us,
-    set_urgencies,
-    update_jobspec,
-    users_of_jobs,
-    waiting_jobs,
-)
+from flux_topo.flux.jobs import HOLD, RUN
 from flux_topo.graph.lanes import is_lane
 from flux_topo.instance.users import for_user
 from flux_topo.placement.cluster import Cluster
@@ -34,12 +22,12 @@ from flux_topo.placement.request import Request, forms_of, results_of
 
 def change_policy(broker: Broker, job: int, policy: str, cluster: Cluster) -> None:
     """Give a waiting job another policy."""
-    if active_jobs(broker).get(job, RUN) >= RUN:
+    if jobs.active_jobs(broker).get(job, RUN) >= RUN:
         raise InputError(f"{jobid.encode(job)} is not waiting")
     old = broker.current_jobspec(job)
     new = _as_requested(old)
     new["attributes"]["system"].setdefault("topo", {})["policy"] = policy
-    request = for_user(Request.from_jobspec(new), listing(broker, job)["userid"], cluster)
+    request = for_user(Request.from_jobspec(new), jobs.listing(broker, job)["userid"], cluster)
     apply_plan(new, request, plan(request, cluster))
     _update(broker, job, old, new)
 
@@ -57,8 +45,8 @@ def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> Replanned:
     A job that would now be refused is held where Fluxion would deny its lanes, or could give it
     a reserved pool. A job that we held earlier is released once it has a plan again.
     """
-    waiting, held_before = waiting_jobs(broker), held_by_us(broker)
-    users = users_of_jobs(broker)
+    waiting, held_before = jobs.waiting_jobs(broker), jobs.held_by_us(broker)
+    users = jobs.users_of_jobs(broker)
     plans: dict[Request, Plan] = {}
     changed, refused = set(), {}
     for job, urgency in waiting.items():
@@ -79,9 +67,9 @@ def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> Replanned:
             if _update(broker, job, old, new):
                 changed.add(job)
     freed = {j: u for j, u in held_before.items() if j not in refused and waiting.get(j) == HOLD}
-    set_urgencies(broker, freed)
+    jobs.set_urgencies(broker, freed)
     if held_before.keys() - refused.keys():
-        set_held_by_us(broker, {job: u for job, u in held_before.items() if job in refused})
+        jobs.set_held_by_us(broker, {job: u for job, u in held_before.items() if job in refused})
     hold_jobs(broker, refused)
     held = [job for job, urgency in refused.items() if urgency or job in held_before]
     return Replanned(sorted(changed | freed.keys()), held)
@@ -90,8 +78,8 @@ def replan_waiting_jobs(broker: Broker, cluster: Cluster) -> Replanned:
 def hold_jobs(broker: Broker, urgencies: Mapping[int, int]) -> None:
     """Hold jobs until `replan_waiting_jobs` has a plan for them."""
     if fresh := {job: urgency for job, urgency in urgencies.items() if urgency != HOLD}:
-        set_held_by_us(broker, held_by_us(broker) | fresh)
-        set_urgencies(broker, dict.fromkeys(fresh, HOLD))
+        jobs.set_held_by_us(broker, jobs.held_by_us(broker) | fresh)
+        jobs.set_urgencies(broker, dict.fromkeys(fresh, HOLD))
 
 
 def _needs_our_graph(jobspec: Mapping[str, Any]) -> bool:
@@ -104,14 +92,14 @@ def flatten_running_jobs(broker: Broker) -> None:
 
     Under the rv1 match format, Fluxion kills a job whose R names a vertex that it no longer has.
     """
-    for job in (job for job, state in active_jobs(broker).items() if state >= RUN):
+    for job in (job for job, state in jobs.active_jobs(broker).items() if state >= RUN):
         document = {}
         with ignoring(errno.ENOENT):  # It is ending without ever having had resources.
             document = broker.job_value(job, "R")
         graph = document.get("scheduling", {}).get("graph")
         if graph and any(is_lane(vertex["metadata"]["type"]) for vertex in graph["nodes"]):
             document["scheduling"]["graph"] = _without_lanes(graph)
-            replace_r(broker, job, document)
+            jobs.replace_r(broker, job, document)
 
 
 def _without_lanes(graph: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,5 +126,5 @@ def _update(broker: Broker, job: int, old: Mapping[str, Any], new: Mapping[str, 
         if after.get(key, {}) != before.get(key, {}):
             changes[f"attributes.system.{key}"] = after.get(key, {})
     if changes:
-        update_jobspec(broker, job, changes)
+        jobs.update_jobspec(broker, job, changes)
     return bool(changes)

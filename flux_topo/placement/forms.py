@@ -8,7 +8,7 @@ from flux_topo.graph.lanes import LEAVES
 
 
 class Need(NamedTuple):
-    """So many vertices of one type, each with `inside` below it."""
+    """`count` vertices of one type, each with `inside` below it."""
 
     type: str
     count: int  # type: ignore[assignment]

@@ -60,9 +60,8 @@ class Matcher:
         vertices, edges = blueprint_of(self._kind, self._layout)
         order = {vertex: -i for i, vertex in enumerate(vertices)}
         below: dict[Vertex, dict[str, list[Vertex]]] = {NODE: {}}
-        for source, target in (
-            edges if self._exhaustive else sorted(edges, key=lambda e: order[e[1]])
-        ):
+        tried = edges if self._exhaustive else sorted(edges, key=lambda edge: order[edge[1]])
+        for source, target in tried:
             below.setdefault(source, {}).setdefault(target.type, []).append(target)
         return below
 

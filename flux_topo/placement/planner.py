@@ -181,7 +181,7 @@ class _Search:
         if not self.request.linked:
             no_lanes = shape.exclusive or self.policy == "none"
             return choice if no_lanes else choice._replace(rungs=with_links_first(ladders, rungs))
-        # Nodes whose GPUs are all linked have no lanes for links, so a job uses one sort or other.
+        # Nodes whose GPUs are all linked have no lanes for links. Use those nodes or the others.
         by_lane = choice._replace(rungs=[] if shape.exclusive else only_linked(ladders, rungs))
         by_node = replace(self, all_linked=True)._by_policy(shape)
         if able := [one for one in (by_node, by_lane) if one and one.rungs]:

@@ -24,7 +24,7 @@ _MOST_SPREADS, _MOST_OF_ONE_LENGTH = 16, 6
 
 
 class Parts(NamedTuple):
-    """So many switches, with so many nodes under each."""
+    """A number of switches, and the number of nodes under each."""
 
     switches: int
     nodes: int
