@@ -167,10 +167,11 @@ def gpus_of(kind: Kind) -> list[ClassGpu | None]:
 
 
 def pools_by_host(resources: ResourceSet) -> dict[str, frozenset[str]]:
-    pools = {}
+    pools: dict[str, frozenset[str]] = {}
     for kind, ranks in resources.kinds.items():
         own = frozenset(gpu.pool for gpu in gpus_of(kind) if gpu)
-        pools.update({resources.hosts[rank].name: own for rank in ranks})
+        for name in (resources.hosts[rank].name for rank in ranks):  # Ranks may share a host.
+            pools[name] = pools.get(name, own) | own
     return pools
 
 
