@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -24,6 +25,7 @@ os.environ["FLUX_TOPO_CONFIG"] = os.devnull
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of thousands of commands compiles anew.
 os.environ["SHELL"] = "/bin/sh"  # Under a broker, bash would run the user's .bashrc for each step.
 os.environ["FLUX_IPADDR_INTERFACE"] = "lo"
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, the commands would ignore it too.
 
 
 def pytest_addoption(parser):
