@@ -12,7 +12,7 @@ from flux_topo.deploy.doctor_settings import check_settings
 from flux_topo.errors import FluxError, InputError, TopoError
 from flux_topo.flux import health_service, jobid, jobs, scheduler
 from flux_topo.flux.broker import Broker, RpcError
-from flux_topo.flux.config import frobnicators, is_rewrite
+from flux_topo.flux.config import frobnicators, has_rewrite, is_rewrite
 from flux_topo.flux.fluxion import (
     FEASIBILITY,
     RESOURCE,
@@ -87,6 +87,7 @@ class _Checkup:
             yield "hardware", self._hardware
             if health_service.is_wanted(self._broker):
                 yield "sick nodes", lambda: health_setup.finding(self._broker)
+        if self._resources.labels or (has_rewrite(self._config) and self._cluster.unidentified):
             yield "settings in force", lambda: check_settings(self._broker, self._cluster)
         if self._fluxion:
             yield "leaks", self._leaks
