@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from flux_topo.model.node import Core, Gpu, GpuIdentity, Nic, NodeRecord, NumaNode, PciAddress
     from flux_topo.workers import bind_worker
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Core",
     "Gpu",
