@@ -35,8 +35,10 @@ def command(ctx: click.Context, as_json: bool) -> None:
         checks = [finding._asdict() for finding in findings]
         click.echo(json.dumps({"version": JSON_VERSION, "checks": checks}, indent=2))
     else:
+        width = max(len(finding.check) for finding in findings)
         for check, status, detail, fix in findings:
-            click.echo(f"{click.style(status.ljust(4), _COLOURS[status])}  {check:14}  {detail}")
+            mark = click.style(status.ljust(4), _COLOURS[status])
+            click.echo(f"{mark}  {check:{width}}  {detail}")
             if fix:
-                click.echo(f"{'fix:':>20}  {fix}")
+                click.echo(f"{'':4}  {'fix:':>{width}}  {fix}")
     ctx.exit(1 if any(finding.status == "fail" for finding in findings) else 0)
