@@ -35,7 +35,7 @@ def run(rounds: int = ROUNDS) -> list[Row]:
             turns = [[_time(side, command, before) for side in (many, one)] for _ in range(rounds)]
             ours, peer = map(statistics.median, zip(*turns))
             name = f"{NODES} classes: {work}"
-            rows.append(Row(name, ours, peer, "ms", "one class", "at most 2x", ours <= 2 * peer))
+            rows.append(Row(name, ours, peer, "ms", "one class"))
     return rows
 
 

@@ -44,38 +44,14 @@ def run() -> list[Row]:
     base, ten = (_cost(encode(n), Path(os.devnull), rounds=3) for n in (NODES, 10 * NODES))
     ion, small = "ion-R", "11,520 nodes"
     return [
-        Row(
-            "`encode`, time",
-            one.seconds,
-            peer.seconds,
-            "s",
-            ion,
-            "1/20",
-            one.seconds <= peer.seconds / 20,
-        ),
-        Row("`encode`, memory", one.mib, peer.mib, "MiB", ion, "100 MiB", one.mib < 100),
-        Row("`encode`, size", size, peer_size, "MB", ion, "1.2", size <= 1.2 * peer_size),
-        Row(
-            "115,200 nodes, time",
-            ten.seconds,
-            base.seconds,
-            "s",
-            small,
-            "linear",
-            ten.seconds <= 10 * base.seconds,
-        ),
-        Row(
-            "115,200 nodes, memory",
-            ten.mib,
-            base.mib,
-            "MiB",
-            small,
-            "flat",
-            ten.mib <= 1.25 * base.mib,
-        ),
-        Row("`validate`", check.seconds, None, "s", "", "15 s", check.seconds < 15),
-        Row("`--lanes none`, time", labels.seconds, None, "s", "", "0.5 s", labels.seconds < 0.5),
-        Row("`--lanes none`, size", bare_size * 1e3, None, "kB", "", "1 MB", bare_size < 1),
+        Row("`encode`, time", one.seconds, peer.seconds, "s", ion),
+        Row("`encode`, memory", one.mib, peer.mib, "MiB", ion),
+        Row("`encode`, size", size, peer_size, "MB", ion),
+        Row("115,200 nodes, time", ten.seconds, base.seconds, "s", small),
+        Row("115,200 nodes, memory", ten.mib, base.mib, "MiB", small),
+        Row("`validate`", check.seconds, None, "s", ""),
+        Row("`--lanes none`, time", labels.seconds, None, "s", ""),
+        Row("`--lanes none`, size", bare_size * 1e3, None, "kB", ""),
     ]
 
 

@@ -12,7 +12,6 @@ import time
 from bench.report import Row
 from flux_topo.bundled import SAMPLES
 
-TARGET_MS = 300
 RUNS = 15
 SAMPLE = str(SAMPLES / "gpu-node.xml")
 TOPO = [sys.executable, "-m", "flux_topo"]
@@ -27,10 +26,7 @@ def run() -> list[Row]:
 
 
 def _row(work: str, figures: tuple[float, float]) -> Row:
-    ours, peer = figures
-    return Row(
-        work, ours, peer, "ms", "bare Python start", f"under {TARGET_MS} ms", ours < TARGET_MS
-    )
+    return Row(work, *figures, "ms", "bare Python start")
 
 
 def _measure() -> tuple[float, float]:

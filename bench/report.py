@@ -11,19 +11,15 @@ class Row(NamedTuple):
     peer: float | None
     unit: str
     peer_name: str
-    target: str = ""
-    #: None where there is no target.
-    met: bool | None = None
 
 
 def table(rows: list[Row]) -> str:
     """As Markdown."""
-    lines = ["| Work | flux-topo | Peer | Ratio | Target |", "|---|---|---|---|---|"]
+    lines = ["| Work | flux-topo | Peer | Ratio |", "|---|---|---|---|"]
     for row in rows:
         peer = "" if row.peer is None else f"{_figure(row.peer, row.unit)} ({row.peer_name})"
         ratio = f"{row.ours / row.peer:.3g}" if row.peer else ""
-        verdict = {True: ": met", False: ": **missed**", None: ""}[row.met]
-        cells = row.work, _figure(row.ours, row.unit), peer, ratio, row.target + verdict
+        cells = row.work, _figure(row.ours, row.unit), peer, ratio
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 

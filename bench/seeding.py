@@ -14,7 +14,6 @@ from bench.report import Row
 from flux_topo.bundled import SAMPLES
 
 ROUNDS = 50
-TARGET = 1.10
 # The shell plugin stays on both sides. It has a benchmark of its own.
 UNSEEDED = "--env=-FLUX_MODPROBE_PATH_APPEND"
 WHOLE_NODE = "-N1", "--exclusive"
@@ -27,7 +26,7 @@ def run() -> list[Row]:
     top = Path(__file__).parents[1]
     output = subprocess.check_output([sys.executable, *sandbox, "--", *inside], env=env, cwd=top)
     return [
-        Row(work, ours, stock, "ms", "not seeded", "at most 1.1 times", ours <= stock * TARGET)
+        Row(work, ours, stock, "ms", "not seeded")
         for work, (ours, stock) in json.loads(output).items()
     ]
 

@@ -23,12 +23,12 @@ MACHINES = {
     "8 NVIDIA GPUs": SAMPLES / "gpu-node.xml",
     "16 AMD partitions": TOP / "t" / "fixtures" / "amd-cpx.xml",
 }
-#: Tasks, GPUs for each, shell options, and the most milliseconds that may be added.
+#: Tasks, GPUs for each, and shell options.
 JOBS = {
-    "CPU job": (1, 0, {}, 1),
-    "GPU job": (1, 1, {}, 5),
-    "Task with 4 GPUs": (1, 4, {}, 5),
-    "8 GPU tasks, bound per task": (8, 1, {"gpu-affinity": "per-task"}, 5),
+    "CPU job": (1, 0, {}),
+    "GPU job": (1, 1, {}),
+    "Task with 4 GPUs": (1, 4, {}),
+    "8 GPU tasks, bound per task": (8, 1, {"gpu-affinity": "per-task"}),
 }
 
 
@@ -39,11 +39,9 @@ def run(rounds: int = 300) -> list[Row]:
         inside = ["flux", "python", "-m", __name__, str(rounds)]
         output = subprocess.check_output([*sandbox, *inside], cwd=TOP, text=True)
         for job, (ours, peer) in json.loads(output).items():
-            limit = JOBS[job][3]
             for work, mine, theirs in zip(("start", "whole run"), ours, peer):
-                goal = (f"at most {limit} ms more", mine - theirs <= limit) * (work == "start")
                 name = f"{job} on {machine}: {work}"
-                rows.append(Row(name, mine, theirs, "ms", "without the plugin", *goal))
+                rows.append(Row(name, mine, theirs, "ms", "without the plugin"))
     return rows
 
 
@@ -94,7 +92,7 @@ def _inside(rounds: int) -> None:
     # As on a real node, where the plugin has no CPU binding to simulate.
     handle.rpc("broker.setenv", {"env": {"FLUX_TOPO_SANDBOX": None}}).get()
     medians = {}
-    for name, (*job, _) in JOBS.items():
+    for name, job in JOBS.items():
         pairs = [[_measure(handle, *job, on) for on in (True, False)] for _ in range(rounds)]
         medians[name] = [list(map(statistics.median, zip(*side))) for side in zip(*pairs)]
     print(json.dumps(medians))

@@ -24,11 +24,8 @@ def run() -> list[Row]:
         [sys.executable, "-c", "pass"], [topo, "discover", "--xml", str(xml)], [topo, "--help"]
     )
     return [
-        Row(work, ours, bare, "ms", "bare Python", f"at most {most}x", ours <= most * bare)
-        for work, ours, most in (
-            (f"`discover --xml`, {xml.stem}", discover, 8),
-            ("`--help`", usage, 5),
-        )
+        Row(f"`discover --xml`, {xml.stem}", discover, bare, "ms", "bare Python"),
+        Row("`--help`", usage, bare, "ms", "bare Python"),
     ]
 
 

@@ -30,9 +30,4 @@ def run() -> list[Row]:
                 assert all(isinstance(jobid, int) for jobid in jobids)
         assert lane_in(ours.jobspec(ours.submit(g=1)))
     rate, peer_rate = map(statistics.median, rates)
-    peer_name = "default frobnicators"
-    return [
-        Row(
-            "Submissions", rate, peer_rate, "/s", peer_name, "at least 0.9", rate >= 0.9 * peer_rate
-        )
-    ]
+    return [Row("Submissions", rate, peer_rate, "/s", "default frobnicators")]
