@@ -42,7 +42,7 @@ def test_the_rewrite_gives_a_virtual_queue_its_parents_policy(top, monkeypatch):
         rewrite.frob(SimpleNamespace(jobspec=jobspec), 0, 16, 0)
         return jobspec["attributes"]["system"]["topo"]
 
-    assert rewritten("-g4")["policy"] == "single-numa-node"
+    assert rewritten("-g4")["locked"] == "single-numa-node"
     with pytest.raises(NeverFits, match="single-numa-node"):
         rewritten("-g5")
     with pytest.raises(NeverFits, match="allows only the policy"):
