@@ -83,7 +83,8 @@ def publish(broker: Broker) -> Table | None:
 def with_few_tags(broker: Broker, resources: ResourceSet) -> ResourceSet:
     """Return `resources` under the instance's present tag, if running jobs already have many.
 
-    Jobs with that tag then see the new table, so their ids must name the same devices in it.
+    Jobs with that tag then see the new table, so their nodes must keep their labels in it. An
+    unseeded child instance knows its parent's label by a checksum.
     """
     current = broker.resource_status()["R"]
     old, tag = ResourceSet.from_json(current, "the instance's R"), class_table.tag_in(current)
@@ -94,15 +95,9 @@ def with_few_tags(broker: Broker, resources: ResourceSet) -> ResourceSet:
         in_use = allocated["execution"].get("properties") or {}
         busy = idset.parse(in_use.get(tag, ""))
         has_room = sum(map(class_table.is_tag, in_use)) < _MOST_TAGS_IN_USE
-        if has_room or any(_devices(old, rank) != _devices(resources, rank) for rank in busy):
+        if has_room or any(old.labels.get(rank) != resources.labels.get(rank) for rank in busy):
             return resources
     return replace(resources, tag=tag)
-
-
-def _devices(resources: ResourceSet, rank: int) -> object:
-    """Return the CPUs and GPUs that the ids of `rank` name."""
-    node = resources.kind_of(rank).node_class if rank in resources.hosts else None
-    return node and (node.cpus, {i: (g.identity, g.mode) for i, g in node.gpu_by_id.items()})
 
 
 def _look_up(broker: Broker, tag: str, own: Any = None) -> Table | None:

@@ -85,12 +85,20 @@ def test_a_job_that_starts_after_a_reload_has_the_label_that_it_was_scheduled_wi
 
 def test_reloads_under_running_jobs_do_not_pile_up_properties(top):
     for number in range(4):
-        running(top, "-g1", "--requires=host:n1")
+        running(top, "-g1", "--requires=host:n0")
         rename_nic(top, f"ib{number}")
     assert len(tags(json.loads(top.flux("resource", "R", "--states=allocated")))) == 3
     assert not json.loads(top.flux("topo", "reload", "--json", top.folder / "nodes"))["changed"]
     assert "ib3" in labels_by_host(resources(top))["n1"]
     assert label_used(top.flux("run", "-g1", "--requires=host:n1", "env")) == label_of(top, "n1")
+
+    go, before = top.folder / "after-many-tags", label_of(top, "n1")
+    script = f"until [ -e {go} ]; do sleep 0.2; done; flux run -g1 env"
+    options = "-g1", "--requires=host:n1", "--wait-event=start", UNSEEDED
+    child = top.flux("submit", *options, "flux", "start", "sh", "-c", script)
+    rename_nic(top, "under-a-child")
+    go.touch()
+    assert label_used(top.flux("job", "attach", child)) == before
 
 
 def test_without_its_table_a_job_gets_no_gpu_that_another_may_hold(top):
